@@ -1,0 +1,2 @@
+def task_key(task: str) -> str:
+    return " ".join(task.casefold().split())
