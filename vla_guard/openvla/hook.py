@@ -1,0 +1,113 @@
+"""Reads the action-token logits out of an unmodified OpenVLA while it predicts."""
+
+import inspect
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from vla_guard.actions import Array
+from vla_guard.errors import InputError
+from vla_guard.openvla.tokens import ActionTokens, Prediction
+from vla_guard.scoring import action_entropy
+
+OFT_REFUSAL = (
+    "OpenVLA-OFT is not supported: its regression head, not the token logits, makes the action, so their "
+    "entropy means nothing. Calibrate with --no-entropy and pass each action to guard.update(action=...)."
+)
+IMAGE_PATCHES = 256
+
+
+class LogitHook:
+    """Hooks are attached for the length of one call, so between calls the model is untouched."""
+
+    def __init__(self, model: Any) -> None:
+        if "action_head" in inspect.signature(model.predict_action).parameters:
+            raise InputError(OFT_REFUSAL)
+        self._model = model
+        bins = getattr(getattr(model, "config", None), "n_action_bins", ActionTokens.bins)
+        self._tokens = ActionTokens(getattr(model, "vocab_size", ActionTokens.end), bins)
+
+    def predict_with_entropy(self, *args: Any, **kwargs: Any) -> Prediction:
+        if kwargs.get("action_head") is not None:
+            raise InputError(OFT_REFUSAL)
+        rows: list[Tensor] = []
+        saw_image = False
+
+        def on_logits(module: Any, inputs: Any, logits: Tensor) -> None:
+            nonlocal saw_image
+            saw_image |= logits.shape[1] > IMAGE_PATCHES
+            # A view would keep the whole prefill's logits alive, and show later edits to them.
+            rows.append(logits.detach()[:, -1].clone())
+
+        def on_image(module: Any, inputs: Any, features: Tensor) -> None:
+            nonlocal saw_image
+            saw_image = True
+
+        with ExitStack() as attached:
+            attached.enter_context(output_head(self._model).register_forward_hook(on_logits))
+            if hasattr(self._model, "vision_backbone"):
+                attached.enter_context(self._model.vision_backbone.register_forward_hook(on_image))
+            generated = attached.enter_context(_generated_ids(self._model))
+            action = self._model.predict_action(*args, **kwargs)
+        if isinstance(action, tuple):
+            raise InputError(OFT_REFUSAL)
+        if fault := _call_fault(rows, len(action), saw_image):
+            return Prediction(action, None, fault)
+        ids = generated[-1][0, -len(rows) :] if generated else torch.cat(rows).argmax(dim=1)
+        return Prediction(action, *read_rows(rows, ids, self._tokens))
+
+
+def read_rows(rows: list[Tensor], ids: Tensor, tokens: ActionTokens) -> tuple[Array, str | None]:
+    """The entropy of each (1, vocabulary) row and any fault in the chosen `ids`, in one copy to the host."""
+    start, end = tokens.start, tokens.end
+    pieces = [row[:, start:end] for row in rows]
+    # Joining half-precision logits with float32 ids promotes them all, and keeps the ids exact.
+    pieces.append(ids.to(rows[0].device, torch.float32)[None])
+    on_host = torch.cat(pieces, dim=1).cpu().numpy()
+    logits, chosen = on_host[0, : -len(rows)], on_host[0, -len(rows) :]
+    return action_entropy(logits.reshape(len(rows), -1)), tokens.fault(chosen.astype(np.int64).tolist())
+
+
+def output_head(model: Any) -> Any:
+    return model.language_model.lm_head
+
+
+def _call_fault(rows: list[Tensor], dof: int, saw_image: bool) -> str | None:
+    if not rows:
+        return "the hook never fired, so the action did not come from the model's output head"
+    if not saw_image:
+        return "the model never saw the image: pixel_values is missing, or transformers is 4.54 or later"
+    if len(rows) < dof:
+        return f"the model ended early, after {len(rows)} of {dof} tokens, and prompt tokens became actions"
+    if len(rows) > dof or len(rows[0]) > 1:
+        return f"the output head ran {len(rows)} times on {len(rows[0])} sequences, not {dof} times on one"
+    return None
+
+
+@contextmanager
+def _generated_ids(model: Any) -> Iterator[list[Tensor]]:
+    """Collects what `generate` returns, because a sampled token is not the logits' argmax."""
+    generated: list[Tensor] = []
+    # Under PEFT, `predict_action` belongs to the inner model, and calls that one's `generate`.
+    owner = getattr(model.predict_action, "__self__", model)
+    if not hasattr(owner, "generate"):
+        yield generated
+        return
+    generate, was_patched = owner.generate, "generate" in vars(owner)
+
+    def recording(*args: Any, **kwargs: Any) -> Any:
+        generated.append(generate(*args, **kwargs))
+        return generated[-1]
+
+    owner.generate = recording
+    try:
+        yield generated
+    finally:
+        if was_patched:
+            owner.generate = generate
+        else:
+            del owner.generate

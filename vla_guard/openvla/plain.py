@@ -1,0 +1,48 @@
+"""Decoding one prompt through transformers' own Llama forward pass: for sampling, and as the reference."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+from transformers import LogitsProcessorList, TemperatureLogitsWarper, TopKLogitsWarper, TopPLogitsWarper
+
+from vla_guard.openvla.decoding import pack
+from vla_guard.openvla.network import Network
+from vla_guard.openvla.tokens import ActionTokens
+
+# From (1, vocabulary) logits to the (1, 1) id to feed back.
+Choose = Callable[[Tensor], Tensor]
+
+
+def greedy(logits: Tensor) -> Tensor:
+    return logits.argmax(dim=-1, keepdim=True)
+
+
+def sampler(temperature: float, top_k: int, top_p: float) -> Choose:
+    warpers = LogitsProcessorList([TemperatureLogitsWarper(float(temperature)), TopPLogitsWarper(top_p)])
+    if top_k:
+        warpers.insert(1, TopKLogitsWarper(top_k))
+    return lambda logits: torch.multinomial(warpers(None, logits.float()).softmax(dim=-1), 1)
+
+
+def decode_plainly(
+    network: Network,
+    prompt: list[int],
+    pixel_values: Tensor,
+    dof: int,
+    tokens: ActionTokens,
+    choose: Choose = greedy,
+    use_cache: bool = True,
+) -> Tensor:
+    """(dof, bins + 1) floats, as one row of `decode`."""
+    llama = network.language_model.model
+    embeds = network.embed(torch.tensor([prompt], device=pixel_values.device), pixel_values[None])
+    cache, packed = None, []
+    for _ in range(dof):
+        output = llama(inputs_embeds=embeds, past_key_values=cache, use_cache=use_cache)
+        logits = network.get_output_embeddings()(output.last_hidden_state[:, -1:])[:, -1]
+        chosen = choose(logits)
+        packed.append(pack(logits, chosen, tokens))
+        latest = llama.embed_tokens(chosen)
+        cache, embeds = output.past_key_values, latest if use_cache else torch.cat([embeds, latest], dim=1)
+    return torch.cat(packed)
