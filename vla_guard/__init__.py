@@ -1,1 +1,53 @@
+"""A runtime monitor for OpenVLA: action-token logits in, an early alarm out."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from vla_guard import openvla
+from vla_guard.errors import InputError, SetupError, VlaGuardError
+
+if TYPE_CHECKING:
+    from vla_guard.actions import to_executed
+    from vla_guard.calibration import calibrate
+    from vla_guard.episodes import read_episodes
+    from vla_guard.evaluation import evaluate
+    from vla_guard.guard import Guard, Verdict
+    from vla_guard.scoring import WindowScorer, action_entropy
+
 __version__ = "0.1.0"
+__all__ = [
+    "Guard",
+    "InputError",
+    "SetupError",
+    "Verdict",
+    "VlaGuardError",
+    "WindowScorer",
+    "action_entropy",
+    "calibrate",
+    "evaluate",
+    "openvla",
+    "read_episodes",
+    "to_executed",
+]
+
+# Imported on first use, so that a control loop never pays for Arrow or scikit-learn.
+_HOMES = {
+    "Guard": "guard",
+    "Verdict": "guard",
+    "WindowScorer": "scoring",
+    "action_entropy": "scoring",
+    "calibrate": "calibration",
+    "evaluate": "evaluation",
+    "read_episodes": "episodes",
+    "to_executed": "actions",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'vla_guard' has no attribute {name!r}")
+    return getattr(import_module(f"vla_guard.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

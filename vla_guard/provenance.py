@@ -35,6 +35,7 @@ class Provenance:
     """The `calibrated_on` section of a guard file.
 
     `safe_entropy` is set when the score reads entropies and SAFE's logger recorded them.
+    `gripper_open` is how the data wrote an open gripper (-1, 0 or 1), if it was only ever open or closed.
     `episodes` holds fingerprints, by which evaluation spots a guard scored on its own episodes.
     """
 
@@ -46,7 +47,7 @@ class Provenance:
     suites: list[str] = field(default_factory=list)
     model: ModelIdentity | None = None
     safe_entropy: bool = False
-    signed_gripper: bool = False
+    gripper_open: int | None = None
     episodes: list[str] = field(default_factory=list)
 
     @classmethod

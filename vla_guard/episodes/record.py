@@ -1,7 +1,7 @@
 """An episode, and a set of them."""
 
 import hashlib
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum
 from functools import cached_property
 from typing import NamedTuple
@@ -88,20 +88,23 @@ class Dataset:
     episodes: list[Episode]
     model: ModelIdentity | None = None
     safe_entropy: bool = False
-    guard_acted: bool = False
+    gripper_open: int | None = None
     notes: list[str] = field(default_factory=list)
 
     def labelled(self) -> list[Episode]:
         """The successes and failures, which are all that calibration and evaluation may use."""
-        if self.guard_acted:
+        if any(episode.outcome in (Outcome.STOPPED, Outcome.ASSISTED) for episode in self.episodes):
             raise InputError(
-                "A guard could stop this run's episodes or hand them over, so its high-scoring successes "
+                "This run's episodes were stopped or handed over, so its high-scoring successes "
                 "are missing and its outcomes are not the policy's. Record with no guard, or --on-alarm log."
             )
         episodes = [e for e in self.episodes if e.outcome in (Outcome.SUCCESS, Outcome.FAILURE) and len(e)]
         if not episodes:
             raise InputError("There are no finished episodes here.")
         return episodes
+
+    def without_entropy(self) -> "Dataset":
+        return replace(self, episodes=[replace(e, entropy=None) for e in self.episodes], safe_entropy=False)
 
 
 def has_entropy(episodes: list[Episode]) -> bool:

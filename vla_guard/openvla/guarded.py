@@ -36,7 +36,7 @@ class GuardedPolicy:
             return self._model.predict_action(*args, **kwargs)
         self._check_model(args[1] if len(args) > 1 else kwargs.get("unnorm_key"))
         action, entropy, fault = self._source.predict_with_entropy(*args, **kwargs)
-        self._guard.update(action=to_executed(action), entropy=entropy, fault=fault)
+        self._guard.update(action=to_executed(action), entropy=entropy, fault=fault, converted=True)
         return action
 
     def detach(self) -> Any:

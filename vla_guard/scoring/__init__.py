@@ -1,2 +1,21 @@
-def task_key(task: str) -> str:
-    return " ".join(task.casefold().split())
+"""Scores that turn a stream of actions and entropies into risk, each at a bounded cost per step."""
+
+from vla_guard.scoring.entropy import action_entropy
+from vla_guard.scoring.flips import FlipScorer
+from vla_guard.scoring.highest import HighestScorer
+from vla_guard.scoring.path import PathScorer
+from vla_guard.scoring.scorer import Explanation, Scorer, task_key
+from vla_guard.scoring.timer import TimerScorer
+from vla_guard.scoring.window import WindowScorer
+
+__all__ = [
+    "Explanation",
+    "FlipScorer",
+    "HighestScorer",
+    "PathScorer",
+    "Scorer",
+    "TimerScorer",
+    "WindowScorer",
+    "action_entropy",
+    "task_key",
+]

@@ -1,0 +1,103 @@
+"""A CSV or Parquet file as Arrow batches under tidy column names, however the file was saved."""
+
+import csv
+import re
+from collections.abc import Callable, Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.parquet as pq
+
+from vla_guard.actions import Array
+from vla_guard.errors import InputError
+
+MAX_LINES_ABOVE_HEADER, MAX_LINE = 50, 1 << 17
+SEPARATORS = ",;\t|"
+
+# From a header as the file has it to the name to read that column under, or None to skip it.
+Rename = Callable[[str], str | None]
+
+
+def read_batches(path: Path, rename: Rename) -> Iterator[tuple[dict[str, Any], Array]]:
+    """Each batch's columns, and the numbers of its rows as an editor or a spreadsheet shows them."""
+    with path.open("rb") as file:
+        is_parquet = file.read(4) == b"PAR1"
+    try:
+        yield from (_parquet_batches if is_parquet else _csv_batches)(path, rename)
+    except (pa.ArrowException, OSError, csv.Error) as error:
+        if "UTF8" in str(error):
+            raise InputError(f"{path} is not UTF-8 text. Save it as CSV UTF-8.") from error
+        raise InputError(f"{path} cannot be read: {str(error)[:300]}") from error
+
+
+def _choose(path: Path, headers: list[str], rename: Rename) -> dict[str, int]:
+    chosen: dict[str, int] = {}
+    for index, header in enumerate(headers):
+        if name := rename(re.sub(r"[\s-]+", "_", header.strip().lower())):
+            if name in chosen:
+                raise InputError(f"{path} has two columns named {header.strip()}.")
+            chosen[name] = index
+    return chosen
+
+
+def _parquet_batches(path: Path, rename: Rename) -> Iterator[tuple[dict[str, Any], Array]]:
+    with pq.ParquetFile(path) as file:
+        headers = file.schema_arrow.names
+        chosen = {name: headers[index] for name, index in _choose(path, headers, rename).items()}
+        first = 1
+        for batch in file.iter_batches(columns=list(chosen.values())):
+            yield {name: batch[header] for name, header in chosen.items()}, first + np.arange(len(batch))
+            first += len(batch)
+
+
+def _find_header(path: Path, rename: Rename) -> tuple[int, str, list[str]]:
+    """The line with the most known column names: its number, its separator and its cells."""
+    with path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
+        lines = list(islice(iter(lambda: file.readline(MAX_LINE), ""), MAX_LINES_ABOVE_HEADER))
+    if any("\0" in line for line in lines):
+        raise InputError(f"{path} is neither Parquet nor UTF-8 text. Save it as CSV UTF-8 or as Parquet.")
+    best, found = 0, None
+    for number, line in enumerate(lines, start=1):
+        for separator in filter(line.__contains__, SEPARATORS):
+            cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+            if (known := len(_choose(path, cells, rename))) > best:
+                best, found = known, (number, separator, cells)
+        if best > 3:
+            break
+    if found is None:
+        raise InputError(f"{path} has no header naming the columns episode, task, success, step, action_0...")
+    return found
+
+
+def _csv_batches(path: Path, rename: Rename) -> Iterator[tuple[dict[str, Any], Array]]:
+    header_line, separator, headers = _find_header(path, rename)
+    chosen = {name: str(index) for name, index in _choose(path, headers, rename).items()}
+    blank_lines: list[int] = []
+
+    def skip_if_blank(row: Any) -> str:
+        blank_lines.append(row.number)
+        return "error" if row.text.strip(separator + " \t") else "skip"
+
+    names = [str(index) for index in range(len(headers))]
+    with pyarrow.csv.open_csv(
+        path,
+        # Rows have numbers only when one thread reads them.
+        pyarrow.csv.ReadOptions(use_threads=False, block_size=1 << 22, skip_rows=header_line, column_names=names),
+        pyarrow.csv.ParseOptions(
+            delimiter=separator, newlines_in_values=True, ignore_empty_lines=False, invalid_row_handler=skip_if_blank
+        ),
+        pyarrow.csv.ConvertOptions(
+            include_columns=list(chosen.values()), column_types=dict.fromkeys(names, pa.string())
+        ),
+    ) as reader:
+        first = header_line + 1
+        for batch in reader:
+            lines = first + np.arange(len(batch))
+            kept_before = np.array(blank_lines, dtype=int) - np.arange(len(blank_lines))
+            columns = {name: batch[index] for name, index in chosen.items()}
+            yield columns, lines + np.searchsorted(kept_before, lines, side="right")
+            first += len(batch)

@@ -1,0 +1,43 @@
+"""Episodes from SAFE's logger: a folder with a CSV file for each."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+
+from vla_guard.episodes.columns import read_columns
+from vla_guard.episodes.record import Dataset, Episode, Outcome, has_entropy
+from vla_guard.episodes.steps import Steps
+from vla_guard.errors import InputError
+
+_FILE = re.compile(r"task(\d+)--ep(\d+)--succ([01])\.csv", re.IGNORECASE)
+_AXES = ("dx", "dy", "dz", "droll", "dpitch", "dyaw", "dgripper")
+_REQUIRED = {"action/timestep": "step"} | {f"action/{axis}": f"action_{d}" for d, axis in enumerate(_AXES)}
+_COLUMNS = _REQUIRED | {f"action/token_{d}_entropy": f"entropy_{d}" for d in range(len(_AXES))}
+
+
+def read_safe_folder(folder: Path) -> Dataset:
+    tables = [path for path in folder.iterdir() if path.suffix.lower() == ".csv"]
+    found = sorted(
+        (*map(int, match.groups()), path) for path in tables if (match := _FILE.fullmatch(path.name))
+    )
+    if not found:
+        raise InputError(
+            f"{folder} is not a run (it has no run.json), and has no SAFE files named like "
+            "task0--ep0--succ1.csv. To read a table, name the file itself."
+        )
+    episodes = [_read_episode(path, task, bool(success)) for task, _, success, path in found]
+    notes = [f'{folder}: SAFE\'s files hold no instructions, so the tasks are named "task 0", "task 1"...']
+    if skipped := len(tables) - len(found):
+        notes.append(f"{folder}: {skipped} CSV files with other names were not read.")
+    return Dataset(episodes, safe_entropy=has_entropy(episodes), notes=notes)
+
+
+def _read_episode(path: Path, task: int, success: bool) -> Episode:
+    columns = read_columns(path, _COLUMNS.get)
+    if missing := [header for header, name in _REQUIRED.items() if name not in columns.values]:
+        raise InputError(f"{path} has no column {', '.join(missing)}.")
+    steps = Steps(columns, np.zeros(len(columns.rows), dtype=int), lambda row: path.stem)
+    (actions,), (entropy,) = steps.actions_and_entropy()
+    outcome = Outcome.SUCCESS if success else Outcome.FAILURE
+    return Episode(path.stem, f"task {task}", outcome, success, actions, entropy)

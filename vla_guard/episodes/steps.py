@@ -1,0 +1,79 @@
+"""Puts a table's rows in order, and refuses any that would make a score wrong."""
+
+from collections.abc import Callable
+from itertools import count, takewhile
+from typing import NoReturn
+
+import numpy as np
+
+from vla_guard.actions import Array
+from vla_guard.episodes.columns import Columns
+from vla_guard.errors import InputError
+from vla_guard.scoring.path import MAX_DOF
+from vla_guard.scoring.scorer import LARGEST_VALUE
+
+
+class Steps:
+    """Rows sorted by `group` (one value for each episode), then by step. `name` names a row's episode."""
+
+    def __init__(self, columns: Columns, group: Array, name: Callable[[int], str]) -> None:
+        self._columns, self._name = columns, name
+        steps = columns.values["step"]
+        self.order = np.lexsort((steps, group))
+        steps = steps[self.order]
+        self.continues = np.diff(group[self.order], prepend=-1) == 0
+        self.starts = np.flatnonzero(~self.continues)
+        self.refuse(~np.isfinite(steps) | (steps != np.rint(steps)), lambda at: "the step is not a whole number")
+        stride = np.diff(steps, prepend=0)
+        self.refuse(self.continues & (stride == 0), lambda at: f"step {steps[at]:.0f} appears twice")
+        self.refuse(
+            self.continues & (stride > 1), lambda at: f"a gap: step {steps[at]:.0f} follows step {steps[at - 1]:.0f}"
+        )
+        self.refuse(
+            ~self.continues & (steps != steps.min()),
+            lambda at: f"a gap: it starts at step {steps[at]:.0f} and others at step {steps.min():.0f}. "
+            "Rows are missing, or its task changes part of the way through",
+        )
+
+    def refuse(self, wrong: Array, cause: Callable[[int], str]) -> None:
+        """Raise for the first sorted row where `wrong` is set."""
+        if wrong.any():
+            at = int(wrong.argmax())
+            row = self.order[at]
+            raise InputError(
+                f"{self._columns.path}, episode {self._name(row)}, row {self._columns.rows[row]}: {cause(at)}."
+            )
+
+    def actions_and_entropy(self) -> tuple[list[Array], list[Array] | list[None]]:
+        """Each episode's arrays. Entropy columns that are wholly empty count as absent."""
+        actions, entropies = self._numbered("action"), self._numbered("entropy")
+        if all(np.isnan(self._columns.values[name]).all() for name in entropies):
+            return self.split(actions, -LARGEST_VALUE), [None] * len(self.starts)
+        if len(entropies) != len(actions):
+            self._fail(f"has {len(actions)} action columns but {len(entropies)} entropy columns")
+        return self.split(actions, -LARGEST_VALUE), self.split(entropies, -1e-4)
+
+    def split(self, names: list[str], lowest: float | None = None) -> list[Array]:
+        """The columns side by side, an array for each episode. With `lowest`, every cell is checked."""
+        table = np.empty((len(self.order), len(names)))
+        for index, name in enumerate(names):
+            table[:, index] = values = self._columns.values.pop(name)[self.order]
+            if lowest is not None:
+                self._check_range(name, values, lowest)
+        return np.split(table, self.starts[1:])
+
+    def _check_range(self, name: str, values: Array, lowest: float) -> None:
+        self.refuse(np.isnan(values), lambda at: f"{name} is empty, NaN or not a number")
+        self.refuse((values < lowest) | (values > LARGEST_VALUE), lambda at: f"{name} cannot be {values[at]:g}")
+
+    def _numbered(self, prefix: str) -> list[str]:
+        present = {name for name in self._columns.values if name.startswith(f"{prefix}_")}
+        names = list(takewhile(present.__contains__, (f"{prefix}_{index}" for index in count())))
+        if len(names) < len(present):
+            self._fail(f"has no column {prefix}_{len(names)}, but has later ones")
+        if len(names) > MAX_DOF:
+            self._fail(f"has more than {MAX_DOF} {prefix} columns")
+        return names
+
+    def _fail(self, cause: str) -> NoReturn:
+        raise InputError(f"{self._columns.path} {cause}.")

@@ -1,0 +1,61 @@
+"""Several scores under one threshold."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from vla_guard.actions import Array
+from vla_guard.errors import InputError
+from vla_guard.scoring.scorer import Explanation, Scorer, Step, positive
+
+MAX_PARTS = 16
+
+
+class HighestScorer(Scorer):
+    """The highest of `parts`, each divided by its entry in `scales`.
+
+    Calibration sets a scale to the part's peak in a typical success, so 1 is ordinary for all of them.
+    """
+
+    kind = "highest"
+
+    def __init__(self, parts: Sequence[Scorer], scales: Sequence[float]) -> None:
+        if not 1 <= len(parts) <= MAX_PARTS or len(parts) != len(scales):
+            raise InputError(f"A combined score takes 1 to {MAX_PARTS} parts, and a scale for each.")
+        sizes = {part.dof for part in parts if part.dof}
+        if len(sizes) > 1:
+            raise InputError(f"The parts of a score disagree on the number of axes: {sorted(sizes)}.")
+        self.parts = list(parts)
+        self.scales = [positive("A scale", scale) for scale in scales]
+        self.dof = min(sizes, default=None)
+        self.needs_entropy = any(part.needs_entropy for part in parts)
+        self._start()
+
+    def reset(self) -> None:
+        for part in self.parts:
+            part.reset()
+        self._start()
+
+    def for_task(self, key: str | None) -> Scorer:
+        return HighestScorer([part.for_task(key) for part in self.parts], self.scales)
+
+    def advance(self, action: Step, entropy: Step | None) -> float:
+        self._scores = [part.advance(action, entropy) / scale for part, scale in zip(self.parts, self.scales)]
+        self._steps_high = [steps + 1 if score > 1 else 0 for steps, score in zip(self._steps_high, self._scores)]
+        return max(self._scores)
+
+    def trace(self, actions: Array, entropy: Array | None) -> Array:
+        return np.max([part.trace(actions, entropy) / s for part, s in zip(self.parts, self.scales)], axis=0)
+
+    def explain(self) -> Explanation:
+        leader = int(np.argmax(self._scores))
+        part = self.parts[leader]
+        return Explanation(f"{part.kind}: {part.explain().text}", max(self._steps_high[leader], 1))
+
+    def settings(self) -> dict[str, Any]:
+        return {"scales": self.scales, "parts": [{"kind": p.kind, **p.settings()} for p in self.parts]}
+
+    def _start(self) -> None:
+        self._scores = [0.0] * len(self.parts)
+        self._steps_high = [0] * len(self.parts)

@@ -1,0 +1,33 @@
+"""Elapsed time: the baseline that every other score has to beat."""
+
+from typing import Any
+
+import numpy as np
+
+from vla_guard.actions import Array
+from vla_guard.scoring.scorer import Explanation, Scorer, Step
+
+
+class TimerScorer(Scorer):
+    """The number of steps so far."""
+
+    kind = "timer"
+
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self._steps = 0
+
+    def advance(self, action: Step, entropy: Step | None) -> float:
+        self._steps += 1
+        return float(self._steps)
+
+    def trace(self, actions: Array, entropy: Array | None) -> Array:
+        return np.arange(1.0, len(actions) + 1)
+
+    def explain(self) -> Explanation:
+        return Explanation(f"the attempt has taken {self._steps} steps, which is longer than successes do", 1)
+
+    def settings(self) -> dict[str, Any]:
+        return {}
