@@ -10,6 +10,7 @@ from safetensors.torch import save_file
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
 from torch import Tensor, nn
 
+from scripts.demo_policy.muon import Muon
 from vla_guard.openvla.network import Network, checkpoint_name
 from vla_guard.openvla.processor import Processor, prompt_for
 from vla_guard.openvla.tokens import ActionTokens
@@ -101,7 +102,7 @@ def train(shards: list[Path], instructions: list[str], steps: int, state_file: P
     named = dict(modules.named_parameters())
     hidden = [name for name, p in named.items() if p.ndim == 2 and ("blocks" in name or "layers" in name)]
     optimisers = [
-        torch.optim.Muon([named.pop(name) for name in hidden], 2e-3, 0.05, adjust_lr_fn="match_rms_adamw"),
+        Muon([named.pop(name) for name in hidden], lr=2e-3, weight_decay=0.05),
         torch.optim.AdamW(named.values(), 1e-3, betas=(0.9, 0.98), fused=True),
     ]
     schedules = [
@@ -119,10 +120,9 @@ def train(shards: list[Path], instructions: list[str], steps: int, state_file: P
         # Earlier tokens are shown a little wrong, as they will be when the policy chooses them itself.
         shown = targets[rows, :-1].clone()
         shown[:, :3] = (shown[:, :3] + 8 * torch.randn(BATCH, 3)).round().clamp(TOKENS.start, TOKENS.end - 1)
-        with torch.autocast("cpu", torch.bfloat16):
-            ids = torch.cat([prompts[tasks[rows]], shown], dim=1)
-            embeds = network.embed(ids, processor.normalise(images[rows]))
-            states = network.language_model.model(inputs_embeds=embeds, use_cache=False)[0][:, -7:].float()
+        ids = torch.cat([prompts[tasks[rows]], shown], dim=1)
+        embeds = network.embed(ids, processor.normalise(images[rows]))
+        states = network.language_model.model(inputs_embeds=embeds, use_cache=False)[0][:, -7:]
         imitation = action_loss(network.get_output_embeddings()(states), targets[rows])
         pose = nn.functional.l1_loss(pose_head(states[:, 0]), 10 * poses[rows].float())
         (imitation + 3 * pose).backward()

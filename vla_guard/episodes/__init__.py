@@ -22,7 +22,7 @@ def read_episodes(*paths: str | Path) -> Dataset:
         raise InputError("Name one or more data sets, each once.")
     parts = [_sign_gripper(_read(Path(path)), path) for path in paths]
     episodes = [episode for part in parts for episode in part.episodes]
-    sizes = sorted({episode.actions.shape[1] for episode in episodes if len(episode)})
+    sizes = sorted({episode.dof for episode in episodes if len(episode)})
     if len(sizes) > 1:
         raise InputError(f"These episodes do not all have the same number of axes: {sizes}.")
     first = parts[0]

@@ -10,6 +10,7 @@ import numpy as np
 
 from vla_guard.actions import Array
 from vla_guard.errors import InputError
+from vla_guard.guard import Guard
 from vla_guard.provenance import ModelIdentity
 from vla_guard.scoring import task_key
 
@@ -70,6 +71,10 @@ class Episode:
     def __len__(self) -> int:
         return len(self.actions)
 
+    @property
+    def dof(self) -> int:
+        return self.actions.shape[1]
+
     @cached_property
     def key(self) -> str:
         return task_key(self.task)
@@ -102,6 +107,23 @@ class Dataset:
         if not episodes:
             raise InputError("There are no finished episodes here.")
         return episodes
+
+    def check_guard(self, guard: Guard) -> list[str]:
+        """Refuse a guard that cannot score these episodes, and return what else the user should know."""
+        provenance, episodes = guard.provenance, [episode for episode in self.episodes if len(episode)]
+        dof = provenance.dof if provenance else guard.scorer.dof
+        if episodes and dof not in (None, found := episodes[0].dof):
+            raise InputError(f"The guard takes {dof} axes, and these episodes have {found}.")
+        if guard.needs_entropy and not has_entropy(episodes):
+            raise InputError("The guard reads entropies, which these episodes lack. Calibrate with --no-entropy.")
+        if guard.needs_entropy and provenance and provenance.safe_entropy != self.safe_entropy:
+            raise InputError(
+                "SAFE's logger reads tokens one off from vla-guard's, and only one of this guard and these "
+                "episodes comes from it, so their entropies differ. Calibrate with --no-entropy."
+            )
+        if provenance and provenance.model and self.model and (how := provenance.model.difference(self.model)):
+            return [f"These episodes come from another model than the guard was calibrated on: {how}."]
+        return []
 
     def without_entropy(self) -> "Dataset":
         return replace(self, episodes=[replace(e, entropy=None) for e in self.episodes], safe_entropy=False)

@@ -39,6 +39,10 @@ class OpenVLA(Network):
     def dtype(self) -> torch.dtype:
         return self.projector.fc1.weight.dtype
 
+    def free_gpu_memory(self) -> int | None:
+        """In bytes, or None on the CPU."""
+        return torch.cuda.mem_get_info(self.device)[0] if self.device.type == "cuda" else None
+
     def get_action_stats(self, unnorm_key: str | None = None) -> dict[str, Any]:
         return self.norm_stats[resolve_key(self.norm_stats, unnorm_key)]["action"]
 

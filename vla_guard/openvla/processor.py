@@ -47,5 +47,5 @@ class Processor:
     def normalise(self, images: Tensor) -> Tensor:
         """(B, H, W, 3) bytes to (B, 6, H, W) floats, one copy for each tower, on the images' device."""
         self._mean, self._std = self._mean.to(images.device), self._std.to(images.device)
-        pixels = images.permute(0, 3, 1, 2).repeat(1, 2, 1, 1).float() / 255
-        return (pixels - self._mean) / self._std
+        pixels = images.permute(0, 3, 1, 2).repeat(1, 2, 1, 1).contiguous().float()
+        return pixels.div_(255).sub_(self._mean).div_(self._std)

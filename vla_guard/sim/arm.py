@@ -44,6 +44,9 @@ class Arm:
     def step(self, action: Array) -> None:
         with _kinematics_reused(self.env.sim):
             self.env.step(action)
+        # MuJoCo answers a blow-up by silently resetting the scene, which would pass for a failed episode.
+        if self.env.sim.data._data.warning[mujoco.mjtWarning.mjWARN_BADQACC].number:
+            raise ArithmeticError("the physics became unstable")
 
     def start_renderer(self) -> None:
         try:

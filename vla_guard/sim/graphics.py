@@ -19,14 +19,18 @@ def missing_libraries() -> list[str]:
     return [name for name in (renderer, "GL", "glib-2.0") if ctypes.util.find_library(name) is None]
 
 
-def import_robosuite() -> None:
-    """Import robosuite headless and without its start-up warnings."""
-    if "robosuite" in sys.modules:
-        return
+def check_libraries() -> None:
     if missing := missing_libraries():
         names = ", ".join(f"lib{name}" for name in missing)
         osmesa = " libosmesa6" if "OSMesa" in missing else ""
         raise SetupError(f"The simulator needs {names}. On Debian or Ubuntu, run: {INSTALL_COMMAND}{osmesa}")
+
+
+def import_robosuite() -> None:
+    """Import robosuite headless and without its start-up warnings."""
+    if "robosuite" in sys.modules:
+        return
+    check_libraries()
     if sys.platform == "linux":
         os.environ.setdefault("MUJOCO_GL", "egl")
     logging.getLogger("robosuite_logs").setLevel(logging.ERROR)

@@ -7,10 +7,14 @@ from vla_guard.episodes.record import Scene
 
 
 class Grasp(NamedTuple):
-    """Where the point between the fingertips should be, and the horizontal line they close along."""
+    """Where the point between the fingertips should be, and the horizontal line they close along.
+
+    `blocked` is how deep, in metres summed over the hand, other things stand in its way.
+    """
 
     position: Array
     yaw: float
+    blocked: float = 0.0
 
 
 class Layout(NamedTuple):

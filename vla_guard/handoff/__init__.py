@@ -1,0 +1,7 @@
+"""Passing the robot between the policy and a person."""
+
+from vla_guard.handoff.control import Handoff
+from vla_guard.handoff.operator import Command, Control, Operator, Request, Situation
+from vla_guard.handoff.scripted import ScriptedOperator
+
+__all__ = ["Command", "Control", "Handoff", "Operator", "Request", "ScriptedOperator", "Situation"]

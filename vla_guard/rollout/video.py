@@ -1,0 +1,55 @@
+"""An episode as an MP4, with its score drawn under the picture."""
+
+import io
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from PIL import Image, ImageDraw, ImageFont
+
+from vla_guard.guard import Verdict
+
+FPS, WIDTH, FOOTER = 20, 384, 48
+# Where along the bar the threshold stands.
+THRESHOLD_AT = 0.75
+
+
+class Shot(NamedTuple):
+    jpeg: bytes
+    step: int
+    status: str
+    verdict: Verdict | None
+
+
+def encode(shots: Sequence[Shot]) -> bytes:
+    import imageio_ffmpeg
+
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "episode.mp4")
+        writer = imageio_ffmpeg.write_frames(
+            path, (WIDTH, WIDTH + FOOTER), fps=FPS, quality=7, output_params=["-preset", "veryfast"]
+        )
+        writer.send(None)
+        for shot in shots:
+            frame = draw(shot).tobytes()
+            # How an episode ended stays up for a second.
+            for _ in range(FPS if shot.status in ("success", "stopped") else 1):
+                writer.send(frame)
+        writer.close()
+        return path.read_bytes()
+
+
+def draw(shot: Shot) -> Image.Image:
+    frame = Image.new("RGB", (WIDTH, WIDTH + FOOTER), "#1b1f24")
+    frame.paste(Image.open(io.BytesIO(shot.jpeg)).resize((WIDTH, WIDTH), Image.Resampling.BICUBIC))
+    pen, verdict = ImageDraw.Draw(frame), shot.verdict
+    alarm = "   ALARM" if verdict and verdict.alarm else ""
+    pen.text((10, WIDTH + 5), f"step {shot.step}   {shot.status}{alarm}", "white", ImageFont.load_default(15))
+    if verdict and verdict.threshold > 0:
+        span, top = WIDTH - 20, WIDTH + 29
+        filled = span * max(0.0, min(1.0, THRESHOLD_AT * verdict.score / verdict.threshold))
+        pen.rectangle((10, top, 10 + span, top + 10), "#3a4049")
+        pen.rectangle((10, top, 10 + filled, top + 10), "#e5534b" if verdict.alarm else "#539bf5")
+        pen.rectangle((9 + span * THRESHOLD_AT, top - 3, 11 + span * THRESHOLD_AT, top + 13), "white")
+    return frame

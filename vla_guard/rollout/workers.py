@@ -1,0 +1,106 @@
+"""A simulator in this process or in one of its own, behind the same futures."""
+
+import atexit
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+from concurrent.futures import Future, ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from pathlib import Path
+from typing import Any
+
+from threadpoolctl import threadpool_limits
+
+from vla_guard.actions import Array
+from vla_guard.episodes.record import Scene
+from vla_guard.sim import open_simulator
+from vla_guard.sim.interface import Observation, Senses, Simulator
+
+
+class Host:
+    """Opens whichever suite the next scene belongs to."""
+
+    def __init__(self, senses: Senses, assets: Path | None) -> None:
+        self._senses, self._assets = senses, assets
+        self._open: dict[str, Simulator] = {}
+
+    def reset(self, scene: Scene) -> tuple[str, Observation]:
+        if scene.suite not in self._open:
+            self.close()
+            self._open[scene.suite] = open_simulator(scene.suite, self._senses, self._assets)
+        return self._open[scene.suite].reset(scene)
+
+    def step(self, action: Array) -> Observation:
+        (simulator,) = self._open.values()
+        return simulator.step(action)
+
+    def close(self) -> None:
+        while self._open:
+            self._open.popitem()[1].close()
+
+
+class Worker:
+    """Calls a host in this process. After `close`, the next call starts a fresh simulator."""
+
+    def __init__(self, host: Host) -> None:
+        self._host = host
+
+    def call(self, method: str, argument: Any) -> Future[Any]:
+        future: Future[Any] = Future()
+        try:
+            future.set_result(getattr(self._host, method)(argument))
+        except Exception as error:
+            future.set_exception(error)
+        return future
+
+    def close(self) -> None:
+        self._host.close()
+
+
+class ProcessWorker(Worker):
+    """Calls a host in another process. If that dies, the future raises BrokenProcessPool."""
+
+    _pool: ProcessPoolExecutor | None = None
+
+    def call(self, method: str, argument: Any) -> Future[Any]:
+        # Spawned, since neither CUDA nor a GL context survives a fork.
+        self._pool = self._pool or ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _start, (self._host,))
+        try:
+            return self._pool.submit(_call, method, argument)
+        except BrokenProcessPool as error:
+            future: Future[Any] = Future()
+            future.set_exception(error)
+            return future
+
+    def close(self) -> None:
+        if self._pool:
+            self._pool.shutdown(wait=False, cancel_futures=True)
+            self._pool = None
+
+
+_host: Host
+
+
+def _start(host: Host) -> None:
+    global _host
+    _host = host
+    # Ctrl-C is the parent's to handle, and standard output may be holding its JSON.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    sys.stdout = sys.stderr
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    # There is a worker for each core already.
+    threadpool_limits(1)
+    atexit.register(host.close)
+
+
+def _exit_with_parent() -> None:
+    """A killed parent would otherwise leave its simulators behind, with gigabytes each."""
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)
+
+
+def _call(method: str, argument: Any) -> Any:
+    return getattr(_host, method)(argument)
