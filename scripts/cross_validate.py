@@ -1,6 +1,6 @@
 """Repeated cross-validation of `calibrate`'s defaults, scored through `Guard.update` alone.
 
-    python -m scripts.cross_validate DATA [--repeats 10]
+python -m scripts.cross_validate DATA [--repeats 10]
 """
 
 import argparse
@@ -23,7 +23,9 @@ FOLDS = 5
 def stream(guard: Guard, episode: Episode) -> tuple[Array, float]:
     guard.reset(task=episode.task)
     entropy = episode.entropy if episode.entropy is not None else [None] * len(episode)
-    scores = [guard.update(action=action, entropy=nats).score for action, nats in zip(episode.actions, entropy)]
+    scores = [
+        guard.update(action=action, entropy=nats).score for action, nats in zip(episode.actions, entropy)
+    ]
     return np.array(scores), guard.verdict.threshold
 
 
@@ -35,7 +37,9 @@ def methods(data: Dataset) -> Iterator[tuple[str, Dataset, dict[str, Any]]]:
     yield "timer", data, {"method": "timer"}
 
 
-def cross_validate(data: Dataset, splits: list[tuple[Array, Array]], options: dict[str, Any]) -> dict[str, float]:
+def cross_validate(
+    data: Dataset, splits: list[tuple[Array, Array]], options: dict[str, Any]
+) -> dict[str, float]:
     """The measures of one pass in which every episode is held out once."""
     held_out, traces, thresholds = [], [], []
     for train, test in splits:
@@ -56,7 +60,9 @@ def main() -> None:
     data = read_episodes(args.data)
     data.episodes = data.labelled()
     labels, tasks = failed(data.episodes), [episode.key for episode in data.episodes]
-    folds = list(RepeatedStratifiedKFold(n_splits=FOLDS, n_repeats=args.repeats, random_state=0).split(labels, labels))
+    folds = list(
+        RepeatedStratifiedKFold(n_splits=FOLDS, n_repeats=args.repeats, random_state=0).split(labels, labels)
+    )
     protocols = {
         "known tasks": [folds[start : start + FOLDS] for start in range(0, len(folds), FOLDS)],
         "left-out tasks": [list(LeaveOneGroupOut().split(labels, groups=tasks))],
@@ -69,7 +75,9 @@ def main() -> None:
             for splits in passes:
                 for key, value in cross_validate(subset, splits, options).items():
                     figures[key].append(value)
-            print(f"| {protocol} | {name} |", " | ".join(f"{np.mean(figures[key]):.3f}" for key in shown), "|")
+            print(
+                f"| {protocol} | {name} |", " | ".join(f"{np.mean(figures[key]):.3f}" for key in shown), "|"
+            )
 
 
 if __name__ == "__main__":

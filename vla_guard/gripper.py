@@ -16,7 +16,10 @@ def find_open_value(episodes: Sequence[Array]) -> int | None:
     grips = np.concatenate(episodes)
     if np.mean(np.abs(grips) == 1) > 0.99 and grips.min() < 0:
         return -1
-    if np.mean(np.minimum(np.abs(grips), np.abs(grips - 1)) < 0.05) < 0.9 or not grips.min() < 0.5 < grips.max():
+    if (
+        np.mean(np.minimum(np.abs(grips), np.abs(grips - 1)) < 0.05) < 0.9
+        or not grips.min() < 0.5 < grips.max()
+    ):
         return None
     # Either value may mean open, but episodes begin with an open hand.
     begins_high = np.mean([episode[0] > 0.5 for episode in episodes]) >= 0.5

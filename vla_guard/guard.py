@@ -95,7 +95,9 @@ class Guard:
 
     def copy(self, on_alarm: Callback | None = None) -> "Guard":
         """The same calibration with state, and a callback, of its own."""
-        return Guard(self.scorer, self.threshold, on_alarm, fallback=self.fallback, provenance=self.provenance)
+        return Guard(
+            self.scorer, self.threshold, on_alarm, fallback=self.fallback, provenance=self.provenance
+        )
 
     def wrap(self, model: Any, *, allow_other_model: bool = False) -> "GuardedPolicy":
         """`model`, with a `predict_action` that also updates this guard."""
@@ -165,7 +167,9 @@ class Guard:
             reason = f"fault: {fault}" if fault else self._reason(step)
         kept = None if nats is None else np.array(nats)
         # Latched first, so that a callback which raises or hangs cannot leave the alarm unset.
-        self.verdict = verdict = Verdict(step, score, last.threshold, last.alarm or fires, reason, kept, last.familiar)
+        self.verdict = verdict = Verdict(
+            step, score, last.threshold, last.alarm or fires, reason, kept, last.familiar
+        )
         if fires and self.on_alarm:
             self.on_alarm(verdict)
         return verdict

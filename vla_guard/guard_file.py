@@ -13,7 +13,15 @@ from vla_guard.errors import InputError
 from vla_guard.files import write_atomically
 from vla_guard.guard import Fallback, Guard
 from vla_guard.provenance import Provenance
-from vla_guard.scoring import FlipScorer, HighestScorer, PathScorer, Scorer, TimerScorer, WindowScorer, task_key
+from vla_guard.scoring import (
+    FlipScorer,
+    HighestScorer,
+    PathScorer,
+    Scorer,
+    TimerScorer,
+    WindowScorer,
+    task_key,
+)
 
 FORMAT = 1
 MAX_BYTES, MAX_DEPTH, MAX_VALUES = 128 << 20, 16, 1_000_000
@@ -34,10 +42,16 @@ def write_guard(guard: Guard, path: Path) -> None:
         content["calibrated_on"] = asdict(guard.provenance)
     if guard.fallback:
         scorer, threshold, known_tasks = guard.fallback
-        content["fallback"] = {"threshold": threshold, "known_tasks": sorted(known_tasks), "score": _plain(scorer)}
+        content["fallback"] = {
+            "threshold": threshold,
+            "known_tasks": sorted(known_tasks),
+            "score": _plain(scorer),
+        }
     # Last, because its stored paths are long and unreadable.
     content["score"] = _plain(guard.scorer)
-    text = yaml.dump(content, Dumper=_Dumper, sort_keys=False, default_flow_style=None, allow_unicode=True, width=110)
+    text = yaml.dump(
+        content, Dumper=_Dumper, sort_keys=False, default_flow_style=None, allow_unicode=True, width=110
+    )
     write_atomically(path, text.encode())
 
 
@@ -54,7 +68,9 @@ def read_guard(path: Path) -> Guard:
         if section := content.get("fallback"):
             known_tasks = frozenset(map(task_key, section["known_tasks"]))
             fallback = Fallback(_scorer(section["score"]).for_task(None), _threshold(section), known_tasks)
-        guard = Guard(_scorer(content["score"]), _threshold(content), fallback=fallback, provenance=provenance)
+        guard = Guard(
+            _scorer(content["score"]), _threshold(content), fallback=fallback, provenance=provenance
+        )
         scorers = [guard.scorer_for(task)[0] for task in ("", *(fallback.known_tasks if fallback else ()))]
         sizes = {part.dof for part in (*scorers, provenance) if part and part.dof}
         if len(sizes) > 1:
@@ -101,7 +117,9 @@ def _threshold(section: dict[str, Any]) -> float:
 
 def _read(path: Path) -> dict[str, Any]:
     if not path.is_file():
-        raise InputError(f"There is no guard file {path}. `vla-guard calibrate DATA --out {path}` writes one.")
+        raise InputError(
+            f"There is no guard file {path}. `vla-guard calibrate DATA --out {path}` writes one."
+        )
     with _blaming(path):
         if path.stat().st_size > MAX_BYTES:
             raise InputError(f"It is larger than {MAX_BYTES >> 20} MB.")
@@ -111,7 +129,9 @@ def _read(path: Path) -> dict[str, Any]:
         if not isinstance(content, dict) or "format" not in content:
             raise InputError("It has no format version.")
         if content["format"] != FORMAT:
-            raise InputError(f"It has format {content['format']!r}; this vla-guard reads {FORMAT}. Upgrade it.")
+            raise InputError(
+                f"It has format {content['format']!r}; this vla-guard reads {FORMAT}. Upgrade it."
+            )
         if unknown := content.keys() - _SECTIONS:
             raise InputError(f"It has an unknown section, {unknown.pop()!r}.")
         return content

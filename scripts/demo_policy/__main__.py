@@ -38,7 +38,9 @@ def fit(shards: list[Path], work: Path) -> None:
 
 def calibrate(work: Path) -> None:
     command, run = [sys.executable, "-m", "vla_guard"], work / "calibration"
-    subprocess.run([*command, "run", "--suite", "demo", "--episodes", CALIBRATION_SEEDS, "--out", run], check=True)
+    subprocess.run(
+        [*command, "run", "--suite", "demo", "--episodes", CALIBRATION_SEEDS, "--out", run], check=True
+    )
     subprocess.run([*command, "calibrate", run, "--out", DEMO / "guard.yaml"], check=True)
 
 

@@ -20,7 +20,9 @@ class Muon(torch.optim.Optimizer):
             if matrix.grad is not None:
                 momentum = self.state[matrix].setdefault("momentum", torch.zeros_like(matrix))
                 direction = _orthogonalise(matrix.grad.lerp(momentum.lerp_(matrix.grad, 0.05), 0.95))
-                matrix -= group["lr"] * (0.2 * max(matrix.shape) ** 0.5 * direction + group["weight_decay"] * matrix)
+                matrix -= group["lr"] * (
+                    0.2 * max(matrix.shape) ** 0.5 * direction + group["weight_decay"] * matrix
+                )
 
 
 def _orthogonalise(matrix: Tensor) -> Tensor:

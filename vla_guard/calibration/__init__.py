@@ -58,7 +58,9 @@ def calibrate(
     episodes = dataset.labelled()
     failures = int(failed(episodes).sum())
     if failures == len(episodes):
-        raise InputError(f"All {failures} episodes are failures. A threshold is set on successes: record some.")
+        raise InputError(
+            f"All {failures} episodes are failures. A threshold is set on successes: record some."
+        )
     rate = DEFAULT_RATE if false_alarms is None and method != "paper" else false_alarms
 
     if rate is None:
@@ -106,11 +108,15 @@ def _best_combination(episodes: list[Episode], rate: float, seed: int) -> Calibr
         notes.append("Nothing alarmed earlier than a timer on these episodes, so the guard is a timer.")
     known_tasks = frozenset(episodes[index].key for index in chosen.part.traces)
     if thin := len({episode.key for episode in episodes} - known_tasks):
-        notes.append(f"{thin} tasks have under 3 different successes, and get only the task-independent scores.")
+        notes.append(
+            f"{thin} tasks have under 3 different successes, and get only the task-independent scores."
+        )
     anywhere = choose([option for option in options if "path" not in option.name]).part
     highs = anywhere.success_peaks(episodes)
     tasks = np.unique([episodes[index].key for index in highs], return_inverse=True)[1]
-    fallback = Fallback(anywhere.scorer, new_task_threshold(np.array(list(highs.values())), tasks, rate), known_tasks)
+    fallback = Fallback(
+        anywhere.scorer, new_task_threshold(np.array(list(highs.values())), tasks, rate), known_tasks
+    )
     return Calibration(Guard(chosen.part.scorer, chosen.threshold, fallback=fallback), chosen, options, notes)
 
 
@@ -133,17 +139,25 @@ def _one_score(
 
 
 def _as_the_paper(episodes: list[Episode], config: str | Path | None, seed: int) -> Calibration:
-    part = parts.fixed(_given_parameters(episodes, config, failures_needed=1) or tune(episodes, seed), episodes)
+    part = parts.fixed(
+        _given_parameters(episodes, config, failures_needed=1) or tune(episodes, seed), episodes
+    )
     threshold = youden_threshold(peaks(list(part.traces.values())), failed(episodes))
     chosen = assess("paper", part, episodes, threshold)
-    note = "Youden's threshold bounds no false-alarm rate, and these figures come from the episodes that set it."
+    note = (
+        "Youden's threshold bounds no false-alarm rate, and these figures come from the episodes that set it."
+    )
     return Calibration(Guard(part.scorer, threshold), chosen, [chosen], [note])
 
 
-def _given_parameters(episodes: list[Episode], config: str | Path | None, failures_needed: int) -> WindowScorer | None:
+def _given_parameters(
+    episodes: list[Episode], config: str | Path | None, failures_needed: int
+) -> WindowScorer | None:
     """Checks that the paper's score can be fitted to `episodes`, and reads `config` if there is one."""
     if not has_entropy(episodes):
-        raise InputError("The paper's score needs entropies, which these episodes lack. Use the default method.")
+        raise InputError(
+            "The paper's score needs entropies, which these episodes lack. Use the default method."
+        )
     if (failures := failed(episodes).sum()) < failures_needed:
         raise InputError(
             f"This method needs at least {failures_needed} failures, and there are {failures}. "

@@ -50,7 +50,9 @@ def assess(name: str, part: Part, episodes: list[Episode], threshold: float) -> 
     alarms = alarm_steps([part.traces[index] for index in failures], threshold)
     saved = share_saved(alarms, np.array([len(episodes[index]) for index in failures]))
     false_alarms = mean_or_nan(np.array(list(part.success_peaks(episodes).values())) > threshold)
-    return Candidate(name, part, threshold, false_alarms, mean_or_nan(alarms != NO_ALARM), dict(zip(failures, saved)))
+    return Candidate(
+        name, part, threshold, false_alarms, mean_or_nan(alarms != NO_ALARM), dict(zip(failures, saved))
+    )
 
 
 def candidates(parts: dict[str, Part], episodes: list[Episode], rate: float) -> list[Candidate]:
@@ -75,4 +77,6 @@ def choose(options: list[Candidate]) -> Candidate:
 
 def _lead(one: Candidate, other: Candidate) -> float:
     """On the failures that both score. NaN if there are none, and then no comparison with it holds."""
-    return mean_or_nan(np.array([one.saved[index] - other.saved[index] for index in one.saved.keys() & other.saved]))
+    return mean_or_nan(
+        np.array([one.saved[index] - other.saved[index] for index in one.saved.keys() & other.saved])
+    )

@@ -42,7 +42,8 @@ def youden_threshold(scores: Array, failed: Array) -> float:
     """The level that maximises recall minus false alarms, midway between two scores. The highest wins ties."""
     levels = np.unique(scores)[::-1]
     caught, wronged = (
-        len(group) - np.sort(group).searchsorted(levels, "right") for group in (scores[failed], scores[~failed])
+        len(group) - np.sort(group).searchsorted(levels, "right")
+        for group in (scores[failed], scores[~failed])
     )
     best = int(np.argmax(caught * (~failed).sum() - wronged * failed.sum()))
     return float(levels[max(best - 1, 0)] + levels[best]) / 2

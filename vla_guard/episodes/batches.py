@@ -86,9 +86,14 @@ def _csv_batches(path: Path, rename: Rename) -> Iterator[tuple[dict[str, Any], A
     with pyarrow.csv.open_csv(
         path,
         # Rows have numbers only when one thread reads them.
-        pyarrow.csv.ReadOptions(use_threads=False, block_size=1 << 22, skip_rows=header_line, column_names=names),
+        pyarrow.csv.ReadOptions(
+            use_threads=False, block_size=1 << 22, skip_rows=header_line, column_names=names
+        ),
         pyarrow.csv.ParseOptions(
-            delimiter=separator, newlines_in_values=True, ignore_empty_lines=False, invalid_row_handler=skip_if_blank
+            delimiter=separator,
+            newlines_in_values=True,
+            ignore_empty_lines=False,
+            invalid_row_handler=skip_if_blank,
         ),
         pyarrow.csv.ConvertOptions(
             include_columns=list(chosen.values()), column_types=dict.fromkeys(names, pa.string())

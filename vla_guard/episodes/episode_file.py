@@ -28,7 +28,11 @@ def write_episode(episode: Episode, path: Path) -> None:
     }
     columns: dict[str, Any] = {name: pa.repeat(value, len(episode)) for name, value in about.items()}
     columns["step"] = np.arange(len(episode))
-    for prefix, table in (("action", episode.actions), ("entropy", episode.entropy), ("proposed", episode.proposed)):
+    for prefix, table in (
+        ("action", episode.actions),
+        ("entropy", episode.entropy),
+        ("proposed", episode.proposed),
+    ):
         if table is not None:
             columns |= {f"{prefix}_{axis}": values for axis, values in enumerate(table.T)}
     if episode.position is not None:
@@ -36,7 +40,12 @@ def write_episode(episode: Episode, path: Path) -> None:
     optional = {"score": episode.scores, "intervention": episode.intervention, "frame": episode.frames}
     columns |= {name: values for name, values in optional.items() if values is not None}
     # An episode that crashed or was stopped at once has no rows, so the columns alone would lose it.
-    metadata = {"format": FORMAT, **about, "alarms": [a._asdict() for a in episode.alarms], "error": episode.error}
+    metadata = {
+        "format": FORMAT,
+        **about,
+        "alarms": [a._asdict() for a in episode.alarms],
+        "error": episode.error,
+    }
     content = pa.BufferOutputStream()
     pq.write_table(pa.table(columns, metadata={_METADATA: json.dumps(metadata)}), content)
     write_atomically(path, content.getvalue().to_pybytes())

@@ -115,13 +115,20 @@ class Dataset:
         if episodes and dof not in (None, found := episodes[0].dof):
             raise InputError(f"The guard takes {dof} axes, and these episodes have {found}.")
         if guard.needs_entropy and not has_entropy(episodes):
-            raise InputError("The guard reads entropies, which these episodes lack. Calibrate with --no-entropy.")
+            raise InputError(
+                "The guard reads entropies, which these episodes lack. Calibrate with --no-entropy."
+            )
         if guard.needs_entropy and provenance and provenance.safe_entropy != self.safe_entropy:
             raise InputError(
                 "SAFE's logger reads tokens one off from vla-guard's, and only one of this guard and these "
                 "episodes comes from it, so their entropies differ. Calibrate with --no-entropy."
             )
-        if provenance and provenance.model and self.model and (how := provenance.model.difference(self.model)):
+        if (
+            provenance
+            and provenance.model
+            and self.model
+            and (how := provenance.model.difference(self.model))
+        ):
             return [f"These episodes come from another model than the guard was calibrated on: {how}."]
         return []
 

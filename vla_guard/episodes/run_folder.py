@@ -31,7 +31,9 @@ class RunFolder:
             self._record = _read_record(path)
             before = self._record["settings"]
             if changed := [name for name in {**before, **settings} if before.get(name) != settings.get(name)]:
-                how = "; ".join(f"{name} was {before.get(name)}, now {settings.get(name)}" for name in changed)
+                how = "; ".join(
+                    f"{name} was {before.get(name)}, now {settings.get(name)}" for name in changed
+                )
                 raise InputError(f"{path} holds a run with other settings: {how}. Choose another folder.")
         path.mkdir(parents=True, exist_ok=True)
         self._lock = FileLock(path / ".lock", timeout=0)
@@ -68,7 +70,9 @@ def read_run(path: Path) -> Dataset:
     model = _read_record(path)["model"]
     episodes = _read_episodes(path)
     crashed = sum(episode.outcome is Outcome.CRASHED for episode in episodes)
-    notes = [f"{path}: {crashed} crashed episodes count as neither successes nor failures."] if crashed else []
+    notes = (
+        [f"{path}: {crashed} crashed episodes count as neither successes nor failures."] if crashed else []
+    )
     return Dataset(episodes, model and ModelIdentity(**model), gripper_open=-1, notes=notes)
 
 

@@ -23,16 +23,21 @@ class Steps:
         steps = steps[self.order]
         self.continues = np.diff(group[self.order], prepend=-1) == 0
         self.starts = np.flatnonzero(~self.continues)
-        self.refuse(~np.isfinite(steps) | (steps != np.rint(steps)), lambda at: "the step is not a whole number")
+        self.refuse(
+            ~np.isfinite(steps) | (steps != np.rint(steps)), lambda at: "the step is not a whole number"
+        )
         stride = np.diff(steps, prepend=0)
         self.refuse(self.continues & (stride == 0), lambda at: f"step {steps[at]:.0f} appears twice")
         self.refuse(
-            self.continues & (stride > 1), lambda at: f"a gap: step {steps[at]:.0f} follows step {steps[at - 1]:.0f}"
+            self.continues & (stride > 1),
+            lambda at: f"a gap: step {steps[at]:.0f} follows step {steps[at - 1]:.0f}",
         )
         self.refuse(
             ~self.continues & (steps != steps.min()),
-            lambda at: f"a gap: it starts at step {steps[at]:.0f} and others at step {steps.min():.0f}. "
-            "Rows are missing, or its task changes part of the way through",
+            lambda at: (
+                f"a gap: it starts at step {steps[at]:.0f} and others at step {steps.min():.0f}. "
+                "Rows are missing, or its task changes part of the way through"
+            ),
         )
 
     def refuse(self, wrong: Array, cause: Callable[[int], str]) -> None:
@@ -64,7 +69,9 @@ class Steps:
 
     def _check_range(self, name: str, values: Array, lowest: float) -> None:
         self.refuse(np.isnan(values), lambda at: f"{name} is empty, NaN or not a number")
-        self.refuse((values < lowest) | (values > LARGEST_VALUE), lambda at: f"{name} cannot be {values[at]:g}")
+        self.refuse(
+            (values < lowest) | (values > LARGEST_VALUE), lambda at: f"{name} cannot be {values[at]:g}"
+        )
 
     def _numbered(self, prefix: str) -> list[str]:
         present = {name for name in self._columns.values if name.startswith(f"{prefix}_")}

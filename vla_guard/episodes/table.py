@@ -68,7 +68,9 @@ def _group(columns: Columns) -> Array:
     for name in filter(columns.values.__contains__, ("task", "suite", "task_id")):
         values = columns.values[name]
         if name in columns.labels:
-            codes = np.unique([task_key(label) for label in columns.labels[name]], return_inverse=True)[1][values]
+            codes = np.unique([task_key(label) for label in columns.labels[name]], return_inverse=True)[1][
+                values
+            ]
         else:
             codes = np.searchsorted(np.unique(values), values)
         group = group * (codes.max() + 1) + codes
@@ -80,10 +82,13 @@ def _read_success(columns: Columns, steps: Steps) -> Array:
     meanings = np.array([_SUCCESS.get(label.lower(), -1) for label in columns.labels["success"]])
     success = meanings[columns.values["success"][steps.order]]
     steps.refuse(
-        success < 0, lambda at: f"success is {columns.text('success', steps.order[at])!r}, not 1, 0, true or false"
+        success < 0,
+        lambda at: f"success is {columns.text('success', steps.order[at])!r}, not 1, 0, true or false",
     )
     changes = steps.continues & (np.diff(success, prepend=0) != 0)
-    steps.refuse(changes, lambda at: "success changes within the episode; every row must give its final outcome")
+    steps.refuse(
+        changes, lambda at: "success changes within the episode; every row must give its final outcome"
+    )
     return success
 
 

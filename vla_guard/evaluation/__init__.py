@@ -14,7 +14,13 @@ from vla_guard.episodes.record import failed, has_entropy
 from vla_guard.errors import InputError
 from vla_guard.evaluation import published
 from vla_guard.evaluation.comparison import HEADLINE, Comparison, success_by_task
-from vla_guard.evaluation.deployment import can_calibrate, cross_validate, episode_splits, matched_timers, task_splits
+from vla_guard.evaluation.deployment import (
+    can_calibrate,
+    cross_validate,
+    episode_splits,
+    matched_timers,
+    task_splits,
+)
 from vla_guard.evaluation.methods import GUARD, TUNED, entropy_methods, streaming
 from vla_guard.evaluation.metrics import Scored
 from vla_guard.evaluation.paper import PaperStudy, transfer
@@ -77,7 +83,9 @@ def _score_guard(guard: Guard, dataset: Dataset) -> tuple[Comparison, dict[str, 
     scored = Scored.by(guard, episodes)
     overall, new = compare(scored), [not guard.scorer_for(episode.task)[2] for episode in episodes]
     if any(new):
-        notes.append(f"{sum(new)} episodes are of tasks that calibration never saw: task-independent scores only.")
+        notes.append(
+            f"{sum(new)} episodes are of tasks that calibration never saw: task-independent scores only."
+        )
     section = _section("all episodes", episodes, overall, compare(scored.subset(new)) if any(new) else None)
     return overall, {"own_calibration_episodes": own, "suites": [section], "notes": notes}
 
@@ -109,7 +117,12 @@ def _study(dataset: Dataset, rate: float, seed: int) -> tuple[Comparison, dict[s
             sections[-1]["paper"] = studies[-1].as_json()
     pooled = ((name, Scored.join([each.scored[name] for each in comparisons])) for name in HEADLINE)
     overall = comparisons[0] if len(comparisons) == 1 else Comparison.of(pooled)
-    return overall, {"target_false_alarm_rate": rate, "suites": sections, "transfer": transfer(studies), "notes": notes}
+    return overall, {
+        "target_false_alarm_rate": rate,
+        "suites": sections,
+        "transfer": transfer(studies),
+        "notes": notes,
+    }
 
 
 def _section(name: str, episodes: list[Episode], known: Comparison, new: Comparison | None) -> dict[str, Any]:

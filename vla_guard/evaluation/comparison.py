@@ -63,4 +63,7 @@ class Comparison:
 def success_by_task(episodes: list[Episode]) -> list[dict[str, Any]]:
     spelling = {episode.key: episode.task for episode in episodes}
     totals, successes = Counter(e.key for e in episodes), Counter(e.key for e in episodes if e.success)
-    return [{"task": spelling[key], "episodes": n, "success_rate": successes[key] / n} for key, n in totals.items()]
+    return [
+        {"task": spelling[key], "episodes": n, "success_rate": successes[key] / n}
+        for key, n in totals.items()
+    ]

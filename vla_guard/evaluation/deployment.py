@@ -49,7 +49,10 @@ def cross_validate(splits: list[Split], untuned: dict[str, Method], rate: float,
         del calibration
     yield GUARD, Scored.join(guards)
     for name in (TIMER, TASK_TIMER):
-        yield name, Scored.join([_thresholded(timers(train)[name], train, test, rate) for train, test in splits])
+        yield (
+            name,
+            Scored.join([_thresholded(timers(train)[name], train, test, rate) for train, test in splits]),
+        )
     for name, method in untuned.items():
         once = Method(cache(method.trace))
         yield name, Scored.join([_thresholded(once, train, test, rate) for train, test in splits])
@@ -75,4 +78,6 @@ def _thresholded(method: Method, train: list[Episode], test: list[Episode], rate
 
 
 def _split(episodes: list[Episode], held_out: set[int]) -> Split:
-    return [e for index, e in enumerate(episodes) if index not in held_out], [episodes[i] for i in sorted(held_out)]
+    return [e for index, e in enumerate(episodes) if index not in held_out], [
+        episodes[i] for i in sorted(held_out)
+    ]

@@ -58,7 +58,9 @@ class Scored:
         return share_saved(self.alarms, np.array([len(episode) for episode in self.episodes]))
 
     def subset(self, keep: list[bool]) -> "Scored":
-        return Scored(list(compress(self.episodes, keep)), list(compress(self.traces, keep)), self.thresholds[keep])
+        return Scored(
+            list(compress(self.episodes, keep)), list(compress(self.traces, keep)), self.thresholds[keep]
+        )
 
     @cached_property
     def comparable(self) -> list[Array]:

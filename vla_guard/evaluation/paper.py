@@ -30,16 +30,26 @@ class PaperStudy:
         self.tuned = tune(self.train, seed) if has_entropy(episodes) else None
         methods = untuned | ({TUNED: streaming(self.tuned)} if self.tuned else {}) | timers(self.train)
         self.scores = {name: method.paper_scores(self.test) for name, method in methods.items()}
-        self.table = {name: self._row(name, method.paper_scores(self.train)) for name, method in methods.items()}
+        self.table = {
+            name: self._row(name, method.paper_scores(self.train)) for name, method in methods.items()
+        }
 
     def as_json(self) -> dict[str, Any]:
         if not self.tuned:
             return {"table": self.table}
         densities = {
-            name: {"success": self.scores[name][~self.labels].tolist(), "failure": self.scores[name][self.labels].tolist()}
+            name: {
+                "success": self.scores[name][~self.labels].tolist(),
+                "failure": self.scores[name][self.labels].tolist(),
+            }
             for name in ("mean", TUNED)
         }
-        return {"table": self.table, "tuned": self.tuned.settings(), "sweeps": self._sweeps(), "scores": densities}
+        return {
+            "table": self.table,
+            "tuned": self.tuned.settings(),
+            "sweeps": self._sweeps(),
+            "scores": densities,
+        }
 
     def _row(self, name: str, train_scores: Array) -> dict[str, Any]:
         scores, labels = self.scores[name], self.labels

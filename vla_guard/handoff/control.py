@@ -65,7 +65,9 @@ class Handoff:
     def poll(self, image: Array | None = None, layout: "Layout | None" = None) -> Control:
         """The first half of `step`: show the operator the situation, and follow its request."""
         self._pause_on_alarm()
-        situation = Situation(self.control, self.guard.verdict, self.guard.task, self._steps, self._grip, image, layout)
+        situation = Situation(
+            self.control, self.guard.verdict, self.guard.task, self._steps, self._grip, image, layout
+        )
         command = self.operator.poll(situation)
         self._command = command or Command()
         if self.control is Control.ABORTED:
@@ -113,6 +115,8 @@ class Handoff:
         action = hold_still(self._grip if grip is None else grip, self._dof)
         if motion is not None:
             if np.shape(motion) != (self._dof - 1,):
-                raise InputError(f"An operator's motion must have shape ({self._dof - 1},), not {np.shape(motion)}.")
+                raise InputError(
+                    f"An operator's motion must have shape ({self._dof - 1},), not {np.shape(motion)}."
+                )
             action[:-1] = motion
         return action.clip(-1, 1) if np.isfinite(action).all() else hold_still(self._grip, self._dof)

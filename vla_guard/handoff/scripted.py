@@ -76,11 +76,18 @@ class ScriptedOperator:
             return layout.hand, _yaw(layout), OPEN
         height = layout.destination[2] + 3 * max(aside - 0.012, 0)
         climb = min(height, self._lift_to) - layout.item[2]
-        return layout.hand + np.append(offset[:2] * np.clip(1.5 - climb / 0.03, 0, 1), climb), _yaw(layout), CLOSED
+        return (
+            layout.hand + np.append(offset[:2] * np.clip(1.5 - climb / 0.03, 0, 1), climb),
+            _yaw(layout),
+            CLOSED,
+        )
 
     def _choose(self, layout: "Layout") -> "Grasp":
         def cost(grasp: "Grasp") -> float:
-            turn, reach = abs(_wrapped(grasp.yaw - _yaw(layout))), np.linalg.norm(grasp.position - layout.hand)
+            turn, reach = (
+                abs(_wrapped(grasp.yaw - _yaw(layout))),
+                np.linalg.norm(grasp.position - layout.hand),
+            )
             habit = 0.06 * self._failed.count(grasp.yaw) - 0.1 * (grasp.yaw == self._yaw)
             return float(3 * grasp.blocked + 0.06 * turn + 0.3 * reach + habit)
 
@@ -95,7 +102,9 @@ class ScriptedOperator:
         return layout.hand, _yaw(layout), OPEN
 
     def _stalled(self) -> bool:
-        return len(self._trail) > STALL_STEPS and bool(np.linalg.norm(self._trail[-1] - self._trail[0]) < 0.003)
+        return len(self._trail) > STALL_STEPS and bool(
+            np.linalg.norm(self._trail[-1] - self._trail[0]) < 0.003
+        )
 
 
 def _yaw(layout: "Layout") -> float:

@@ -62,7 +62,9 @@ def _locate(checkpoint: str | Path) -> Path:
     if folder.is_dir():
         return folder
     if not re.fullmatch(r"\w[\w.-]*/[\w.-]+", str(checkpoint)) or folder.parent.is_dir():
-        raise InputError(f"There is no checkpoint folder {checkpoint}. Give a folder or a Hub id (owner/name).")
+        raise InputError(
+            f"There is no checkpoint folder {checkpoint}. Give a folder or a Hub id (owner/name)."
+        )
     try:
         return Path(snapshot_download(str(checkpoint), allow_patterns=["*.json", "model*.safetensors"]))
     except Exception as error:

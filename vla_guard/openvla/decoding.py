@@ -47,7 +47,11 @@ def run_layer(
 
 
 def decode(
-    network: Network, batch: Batch, dof: int, tokens: ActionTokens, layer_fn: Callable[..., Tensor] = run_layer
+    network: Network,
+    batch: Batch,
+    dof: int,
+    tokens: ActionTokens,
+    layer_fn: Callable[..., Tensor] = run_layer,
 ) -> Tensor:
     """(B, dof, bins + 1) floats: see `pack`."""
     llama = network.language_model.model

@@ -65,7 +65,9 @@ class FastDecoder:
         run = partial(decode, self._network, dof=dof, tokens=self._tokens)
         if "compiled" in way:
             # All layers share one compilation, which takes seconds where the whole model takes minutes.
-            self._compiled_layer = self._compiled_layer or torch.compile(run_layer, fullgraph=True, dynamic=True)
+            self._compiled_layer = self._compiled_layer or torch.compile(
+                run_layer, fullgraph=True, dynamic=True
+            )
             run = partial(run, layer_fn=self._compiled_layer)
         if "graph" not in way:
             return run

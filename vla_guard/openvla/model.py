@@ -69,7 +69,9 @@ class OpenVLA(Network):
         if pixel_values is None:
             raise InputError("predict_action needs pixel_values: without them the model would act blind.")
         if input_ids.ndim != 2 or len(input_ids) != 1:
-            raise InputError(f"input_ids must be (1, length), not {tuple(input_ids.shape)}. Batch with act().")
+            raise InputError(
+                f"input_ids must be (1, length), not {tuple(input_ids.shape)}. Batch with act()."
+            )
         prompt = input_ids[0].tolist()
         if attention_mask is not None and 0 in (mask := attention_mask[0].tolist()):
             prompt = [token for token, real in zip(prompt, mask) if real]
@@ -99,15 +101,23 @@ class OpenVLA(Network):
     ) -> tuple[Array, Array]:
         """The chosen ids (B, dof) and the action bins' logits (B, dof, bins), in one copy to the host."""
         if pixel_values.ndim != 4 or pixel_values.shape[:2] != (len(prompts), 6):
-            raise InputError(f"pixel_values must be ({len(prompts)}, 6, H, W), not {tuple(pixel_values.shape)}.")
+            raise InputError(
+                f"pixel_values must be ({len(prompts)}, 6, H, W), not {tuple(pixel_values.shape)}."
+            )
         prompts = [ids if ids[-1] == self.space_token else [*ids, self.space_token] for ids in prompts]
         pixel_values = pixel_values.to(self.device, self.dtype)
-        packed = self.fast(prompts, pixel_values, dof) if self.fast and use_cache and choose is greedy else None
+        packed = (
+            self.fast(prompts, pixel_values, dof) if self.fast and use_cache and choose is greedy else None
+        )
         if packed is None:
             rows = zip(prompts, pixel_values)
-            packed = torch.stack([decode_plainly(self, *row, dof, self.tokens, choose, use_cache) for row in rows])
+            packed = torch.stack(
+                [decode_plainly(self, *row, dof, self.tokens, choose, use_cache) for row in rows]
+            )
         on_host = packed.cpu().numpy()
         return on_host[..., -1].astype(np.int64), on_host[..., :-1]
 
     def _prediction(self, ids: Array, logits: Array, stats: dict[str, Any]) -> Prediction:
-        return Prediction(self.tokens.decode(ids, stats), action_entropy(logits), self.tokens.fault(ids.tolist()))
+        return Prediction(
+            self.tokens.decode(ids, stats), action_entropy(logits), self.tokens.fault(ids.tolist())
+        )

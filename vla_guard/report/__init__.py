@@ -18,14 +18,22 @@ FULL_ENTROPY = math.log(256)
 
 
 def render(results: dict[str, Any], scored: Scored) -> str:
-    pages = Environment(loader=PackageLoader("vla_guard.report", "static"), autoescape=True, undefined=StrictUndefined)
-    viewer = {"axes": axis_names(scored.episodes[0].dof), "fullEntropy": FULL_ENTROPY, "episodes": _episodes(scored)}
+    pages = Environment(
+        loader=PackageLoader("vla_guard.report", "static"), autoescape=True, undefined=StrictUndefined
+    )
+    viewer = {
+        "axes": axis_names(scored.episodes[0].dof),
+        "fullEntropy": FULL_ENTROPY,
+        "episodes": _episodes(scored),
+    }
     return pages.get_template("report.html").render(results=results, viewer=viewer, plots=plots)
 
 
 def _episodes(scored: Scored) -> list[dict[str, Any]]:
     described = []
-    for episode, trace, threshold, alarm in zip(scored.episodes, scored.traces, scored.thresholds, scored.alarms):
+    for episode, trace, threshold, alarm in zip(
+        scored.episodes, scored.traces, scored.thresholds, scored.alarms
+    ):
         finite = float(threshold) if np.isfinite(threshold) else None
         top = max(float(trace.max()), finite or 0) or 1.0
         described.append(

@@ -19,7 +19,9 @@ def trade_off(curves: dict[str, dict[str, list[float]]]) -> Markup:
     figure, (axes,) = _panels(1, width=6.2)
     for name, curve in curves.items():
         colour, style = _LINES.get(name, (RED, "-"))
-        axes.step(curve["false_alarm_rate"], curve["steps_saved"], style, where="post", color=colour, label=name)
+        axes.step(
+            curve["false_alarm_rate"], curve["steps_saved"], style, where="post", color=colour, label=name
+        )
     axes.set(xlabel="false alarms", ylabel="steps saved", xlim=(0, 0.3), ylim=(0, 1))
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_formatter(PercentFormatter(1, decimals=0))
@@ -46,7 +48,9 @@ def densities_and_weights(scores: dict[str, dict[str, list[float]]], beta: list[
         # Padded, since equal scores would leave no room for bins.
         edges = np.linspace(everything.min() - 1e-6, everything.max() + 1e-6, 25)
         for (outcome, values), colour in zip(by_outcome.items(), (BLUE, RED)):
-            axes.hist(values, edges, density=True, histtype="stepfilled", alpha=0.55, color=colour, label=outcome)
+            axes.hist(
+                values, edges, density=True, histtype="stepfilled", alpha=0.55, color=colour, label=outcome
+            )
         axes.set(title=name, xlabel="score", ylabel="density", yticks=[])
     panels[0].legend(frameon=False)
     weights.barh(axis_names(len(beta)), beta, color=BLUE)

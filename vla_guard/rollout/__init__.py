@@ -1,6 +1,6 @@
 """Playing episodes: a policy, a guard and simulators in one loop."""
 
-from collections.abc import Iterator
+from collections.abc import Generator
 from dataclasses import replace
 
 from joblib import cpu_count
@@ -25,7 +25,7 @@ def play(
     operator: Operator | None = None,
     watch: Watch | None = None,
     take_job: TakeJob | None = None,
-) -> Iterator[Result]:
+) -> Generator[Result, None, None]:
     """Each job's result as it finishes. With `take_job`, other machines share the jobs through it."""
     if not jobs:
         return
@@ -46,4 +46,6 @@ def play(
         torch.set_num_threads(max(1, min(torch.get_num_threads(), cpu_count() - max(processes, 1))))
     host = Host(plan.senses, plan.assets)
     workers = [ProcessWorker(host) for _ in range(processes)] or [Worker(host)]
-    yield from Loop(plan, policy, take_job or JobQueue(jobs).take, batch_size, operator, watch).play([*workers])
+    yield from Loop(plan, policy, take_job or JobQueue(jobs).take, batch_size, operator, watch).play(
+        [*workers]
+    )

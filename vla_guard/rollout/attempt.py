@@ -33,7 +33,9 @@ class _Row(NamedTuple):
 class Attempt:
     """Each step is `wants_policy`, `decide`, then `observe`, until `decide` or `observe` ends it."""
 
-    def __init__(self, job: Job, plan: Plan, task: str, observation: Observation, operator: Operator | None) -> None:
+    def __init__(
+        self, job: Job, plan: Plan, task: str, observation: Observation, operator: Operator | None
+    ) -> None:
         self.job, self.task, self.observation = job, task, observation
         self.proposals, self.stopped = 0, False
         self.shots: list[Shot] = []
@@ -130,11 +132,15 @@ class Attempt:
 
     def _on_alarm(self, verdict: Verdict) -> None:
         reason = verdict.reason or ""
-        self._alarms.append(Alarm(len(self), verdict.score, verdict.threshold, reason, self._proposed.tolist()))
+        self._alarms.append(
+            Alarm(len(self), verdict.score, verdict.threshold, reason, self._proposed.tolist())
+        )
         self.stopped = self._plan.on_alarm == "stop"
 
     def _shoot(self) -> None:
         if self._plan.video and self.observation.view is not None:
-            status = "success" if self.observation.success else "stopped" if self.stopped else self.control.value
+            status = (
+                "success" if self.observation.success else "stopped" if self.stopped else self.control.value
+            )
             verdict = self.guard.verdict if self._plan.guard else None
             self.shots.append(Shot(to_jpeg(self.observation.view), len(self), status, verdict))

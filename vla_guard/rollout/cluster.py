@@ -3,7 +3,7 @@
 import shutil
 import tempfile
 import uuid
-from collections.abc import Iterator
+from collections.abc import Generator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -66,7 +66,9 @@ class Cluster:
         cpus, gpus = int(resources.get("CPU", 0)), int(resources.get("GPU", 0))
         on_gpu = plan.device != "cpu"
         if not (gpus if on_gpu else cpus):
-            raise SetupError(f"The Ray cluster has no {'GPU. Add one, or pass --device cpu' if on_gpu else 'CPU'}.")
+            raise SetupError(
+                f"The Ray cluster has no {'GPU. Add one, or pass --device cpu' if on_gpu else 'CPU'}."
+            )
         if on_gpu:
             # Ray shows each player its own GPU as the first, and the node's cores are shared between them.
             self._needs = {"num_gpus": 1, "num_cpus": 0}
@@ -79,7 +81,7 @@ class Cluster:
         self._asked: dict[Any, tuple[str, Any]] = {}
         self._supplied: dict[str, Any] = {}
 
-    def play(self) -> Iterator[Result]:
+    def play(self) -> Generator[Result, None, None]:
         finished: set[str | int] = set()
         deaths = 0
         try:
@@ -116,13 +118,15 @@ class Cluster:
                 for field, folder in local.items():
                     _send(folder, Path(field, folder.name), player)
             self._supplied[node] = player
-            moved: dict[str, Any] = {field: str(inbox / field / folder.name) for field, folder in local.items()}
+            moved: dict[str, Any] = {
+                field: str(inbox / field / folder.name) for field, folder in local.items()
+            }
             plan = replace(plan, **moved)
         player.start.remote(name, self._jobs, plan, self._queue)
         self._asked[player.next_result.remote()] = name, player
 
 
-def play_on_cluster(address: str, jobs: list[Job], plan: Plan) -> Iterator[Result]:
+def play_on_cluster(address: str, jobs: list[Job], plan: Plan) -> Generator[Result, None, None]:
     if not jobs:
         return
     try:

@@ -79,7 +79,11 @@ class Loop:
             for future in [future for future in self._pending if future.done()]:
                 self._receive(self._pending.pop(future), future)
             stepping = any(slot.attempt is not None for slot in self._pending.values())
-            if self._finished or not self._pending or len(self._ready) >= (self.batch_size if stepping else 1):
+            if (
+                self._finished
+                or not self._pending
+                or len(self._ready) >= (self.batch_size if stepping else 1)
+            ):
                 return
             wait(self._pending, return_when=FIRST_COMPLETED)
 
@@ -87,7 +91,9 @@ class Loop:
         if error := future.exception():
             slot.worker.close()
             if isinstance(error, BrokenProcessPool) and slot.tries < MAX_TRIES:
-                self._pending[slot.worker.call("reset", slot.job.scene)] = _Slot(slot.worker, slot.job, slot.tries + 1)
+                self._pending[slot.worker.call("reset", slot.job.scene)] = _Slot(
+                    slot.worker, slot.job, slot.tries + 1
+                )
             else:
                 self._crash(slot, "simulator", error)
         elif slot.attempt is None:
@@ -133,7 +139,9 @@ class Loop:
     def _finish(self, slot: _Slot, error: str | None = None) -> None:
         job, attempt = slot.job, slot.attempt
         if attempt is None:
-            episode = Episode(job.name, "", Outcome.CRASHED, False, np.empty((0, len(AXES))), scene=job.scene, error=error)
+            episode = Episode(
+                job.name, "", Outcome.CRASHED, False, np.empty((0, len(AXES))), scene=job.scene, error=error
+            )
         else:
             episode = attempt.episode(error)
         video = encode(attempt.shots) if attempt is not None and attempt.shots else None

@@ -7,7 +7,7 @@ from vla_guard.actions import to_executed
 from vla_guard.openvla.tokens import Prediction
 from vla_guard.provenance import ModelIdentity
 from vla_guard.rollout.plan import Plan
-from vla_guard.sim.suites import DEMO, DEMO_FOLDER
+from vla_guard.sim.suites import checkpoint_location
 
 if TYPE_CHECKING:
     from vla_guard.rollout.attempt import Attempt
@@ -49,8 +49,6 @@ class RecordedPolicy:
         recorded, step = attempt.job.recorded, attempt.proposals
         if recorded is None or step >= len(recorded):
             return None
-        return Prediction(recorded.actions[step], None if recorded.entropy is None else recorded.entropy[step])
-
-
-def checkpoint_location(checkpoint: str) -> str:
-    return str(DEMO_FOLDER / "policy") if checkpoint == DEMO else checkpoint
+        return Prediction(
+            recorded.actions[step], None if recorded.entropy is None else recorded.entropy[step]
+        )

@@ -66,7 +66,9 @@ class ProcessWorker(Worker):
 
     def call(self, method: str, argument: Any) -> Future[Any]:
         # Spawned, since neither CUDA nor a GL context survives a fork.
-        self._pool = self._pool or ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _start, (self._host,))
+        self._pool = self._pool or ProcessPoolExecutor(
+            1, multiprocessing.get_context("spawn"), _start, (self._host,)
+        )
         try:
             return self._pool.submit(_call, method, argument)
         except BrokenProcessPool as error:

@@ -42,7 +42,9 @@ class HighestScorer(Scorer):
 
     def advance(self, action: Step, entropy: Step | None) -> float:
         self._scores = [part.advance(action, entropy) / scale for part, scale in zip(self.parts, self.scales)]
-        self._steps_high = [steps + 1 if score > 1 else 0 for steps, score in zip(self._steps_high, self._scores)]
+        self._steps_high = [
+            steps + 1 if score > 1 else 0 for steps, score in zip(self._steps_high, self._scores)
+        ]
         return max(self._scores)
 
     def trace(self, actions: Array, entropy: Array | None) -> Array:

@@ -97,7 +97,7 @@ class LiberoTask:
             position=self.arm.position,
             success=bool(self.env._check_success()),
             image=prepare_libero_image(self.frame) if self._senses.image else None,
-            # Upright but not mirrored, unlike the policy's, so that left and right are the robot's own.
+            # Not mirrored as the policy's is, so that left and right are as a person at the camera sees them.
             view=self.frame[::-1] if self._senses.view else None,
             layout=pick_and_place(self.arm) if self._senses.layout else None,
         )

@@ -28,7 +28,9 @@ def pick_and_place(arm: Arm) -> Layout | None:
     item, target = env.objects_dict[names[0]], names[1]
     model = env.sim.model._model
     roots = model.body_rootid[model.geom_bodyid]
-    solid = np.flatnonzero((model.geom_contype > 0) & (roots != model.body(env.robots[0].robot_model.root_body).id))
+    solid = np.flatnonzero(
+        (model.geom_contype > 0) & (roots != model.body(env.robots[0].robot_model.root_body).id)
+    )
     corners = _corners(env.sim, solid)
     own = roots[solid] == model.body(item.root_body).id
     points, centre = corners[own].reshape(-1, 3), arm.locate(item)

@@ -11,7 +11,13 @@ from unittest.mock import patch
 from vla_guard.errors import SetupError, needs_extra
 
 ASSETS_VARIABLE = "VLA_GUARD_LIBERO_ASSETS"
-_ASSET_FOLDERS = ("articulated_objects", "scenes", "stable_hope_objects", "stable_scanned_objects", "textures")
+_ASSET_FOLDERS = (
+    "articulated_objects",
+    "scenes",
+    "stable_hope_objects",
+    "stable_scanned_objects",
+    "textures",
+)
 
 
 def import_libero(assets: Path | None = None) -> Path:

@@ -20,7 +20,9 @@ class Suite(NamedTuple):
     checkpoint: str | None
     init_states: int = EPISODES_PER_TASK
 
-    def scenes(self, tasks: Sequence[int] | None = None, episodes: Sequence[int] | None = None) -> list[Scene]:
+    def scenes(
+        self, tasks: Sequence[int] | None = None, episodes: Sequence[int] | None = None
+    ) -> list[Scene]:
         """In the official protocol, episode e of a task has initial state e and the e-th draw of fixtures."""
         return [
             check_scene(Scene(self.name, task, episode, 0 if self.name == DEMO else episode))
@@ -51,7 +53,13 @@ def find_suite(name: str) -> Suite:
 
 def check_scene(scene: Scene) -> Scene:
     suite = find_suite(scene.suite)
-    for what, value, count in zip(("task", "episode", "scene_draw"), scene[1:], (suite.tasks, suite.init_states, MAX_DRAW)):
+    for what, value, count in zip(
+        ("task", "episode", "scene_draw"), scene[1:], (suite.tasks, suite.init_states, MAX_DRAW)
+    ):
         if not 0 <= value < count:
             raise InputError(f"{suite.name} has no {what} {value}: they run from 0 to {count - 1}.")
     return scene._replace(suite=suite.name)
+
+
+def checkpoint_location(checkpoint: str) -> str:
+    return str(DEMO_FOLDER / "policy") if checkpoint == DEMO else checkpoint

@@ -1,0 +1,28 @@
+"""See the whole product on a small built-in policy, with no GPU and no download."""
+
+import argparse
+from pathlib import Path
+
+from vla_guard.cli import options
+from vla_guard.errors import needs_extra
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--out", type=Path, default=Path("vla-guard-demo"), metavar="DIR", help="for the plot and video"
+    )
+    parser.add_argument(
+        "--handoff", action="store_true", help="take over in your browser when the guard alarms"
+    )
+    parser.add_argument("--port", type=options.whole, default=0, help="of the operator's page")
+
+
+def main(args: argparse.Namespace) -> None:
+    with needs_extra("sim"):
+        from vla_guard.cli import demo_show, playing
+
+    playing.check_mujoco(allow_known_problems=True)
+    if args.handoff:
+        demo_show.hand_over(args.port)
+    else:
+        demo_show.show(args.out)

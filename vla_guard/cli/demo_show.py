@@ -1,0 +1,72 @@
+"""The demo in the terminal: a live score, then what happened."""
+
+from contextlib import ExitStack
+from pathlib import Path
+
+from rich.progress import BarColumn, Progress, TextColumn
+
+from vla_guard.cli import output, playing
+from vla_guard.demo import Demo
+from vla_guard.demo.picture import draw_scores
+from vla_guard.files import write_atomically
+from vla_guard.rollout.attempt import Attempt
+from vla_guard.rollout.video import encode
+
+STAND_IN = (
+    "This is a small stand-in with OpenVLA's architecture, not OpenVLA. "
+    "Its episodes run live, and its failures are its own."
+)
+REAL_COMMANDS = (
+    "vla-guard run --suite libero_spatial --out runs/calibration",
+    "vla-guard calibrate runs/calibration --out guard.yaml",
+    "vla-guard run --suite libero_spatial --guard guard.yaml --on-alarm stop --out runs/guarded",
+)
+
+
+def show(out: Path) -> None:
+    output.say(STAND_IN, "bold")
+    out.mkdir(parents=True, exist_ok=True)
+    columns = (
+        TextColumn("{task.description}", markup=False),
+        BarColumn(24, complete_style="blue", finished_style="red"),
+    )
+    with Progress(*columns, console=output.out, transient=True) as progress:
+        meter = progress.add_task("Loading the policy and the scene", total=None)
+
+        def watch(attempt: Attempt) -> None:
+            _, score, threshold, *_ = attempt.guard.verdict
+            text = f"step {len(attempt):3}  score {score:.2f}  threshold {threshold:.2f}"
+            progress.reset(meter, total=threshold, completed=score, description=text)
+
+        demo = Demo()
+        for episode, left_alone in demo.guarded_episodes(watch):
+            output.say()
+            output.say(playing.describe(episode), "red" if episode.alarms else None)
+            if left_alone is not episode:
+                fate = "succeeds, so that was a false alarm" if left_alone.success else "fails"
+                output.say(f"Left alone, the same episode runs for {len(left_alone)} steps and {fate}.")
+        progress.update(meter, total=None, description="Rendering the video")
+        films = demo.film()
+    write_atomically(out / "demo.mp4", encode([shot for film in films for shot in film]))
+    write_atomically(out / "scores.png", draw_scores(demo.shown, films, demo.guard.threshold))
+
+    output.say()
+    output.say(demo.summary(), "bold")
+    output.say(f"The plot: {out / 'scores.png'}")
+    output.say(f"The video: {out / 'demo.mp4'}")
+    output.say("Take over yourself with: vla-guard demo --handoff")
+    output.say()
+    output.say("With a CUDA GPU, guard the real OpenVLA:")
+    for command in REAL_COMMANDS:
+        output.say(f"    {command}")
+
+
+def hand_over(port: int) -> None:
+    output.say(STAND_IN, "bold")
+    with ExitStack() as stack:
+        operator = playing.open_operator(port, stack)
+        demo = Demo()
+        output.say("The episodes start when you open that page. Ctrl-C ends the demo.")
+        operator.opened.wait()
+        for episode in demo.episodes_with(operator):
+            output.say(playing.describe(episode))

@@ -1,0 +1,37 @@
+"""The demo's plot: each episode's score against the threshold, between pictures of how they ended."""
+
+import io
+
+import numpy as np
+from matplotlib.figure import Figure
+from PIL import Image
+
+from vla_guard.episodes.record import Episode
+from vla_guard.report.plots import BLUE, GREY, RED
+from vla_guard.rollout.video import Shot
+
+
+def draw_scores(episodes: list[Episode], films: list[list[Shot]], threshold: float) -> bytes:
+    figure = Figure((11, 3.2), layout="constrained")
+    plot, *panels = figure.subplots(1, 3, width_ratios=(1.9, 1, 1))
+    plot.axhline(threshold, color=GREY, linestyle="--", label="threshold")
+    for episode, film, panel in zip(episodes, films, panels):
+        scores, last = np.asarray(episode.scores), film[-1].step
+        colour, title = (
+            (BLUE, "success, left alone") if episode.success else (RED, f"failure, stopped at step {last}")
+        )
+        plot.plot(scores[: last + 1], color=colour, linewidth=2, label=title)
+        if not episode.success:
+            plot.plot(range(last, len(scores)), scores[last:], color=colour, alpha=0.3, label="with no guard")
+            plot.plot(last, scores[last], "o", color=colour)
+        panel.imshow(Image.open(io.BytesIO(film[-1].jpeg)))
+        panel.set_title(title, color=colour, fontsize=11)
+    for panel in panels:
+        panel.set_axis_off()
+    plot.set(xlabel="step", ylabel="risk score", ylim=(0, None))
+    plot.set_title("The demo policy, a small stand-in for OpenVLA", fontsize=11)
+    plot.spines[["top", "right"]].set_visible(False)
+    plot.legend(frameon=False, fontsize=9)
+    encoded = io.BytesIO()
+    figure.savefig(encoded, format="png", dpi=110)
+    return encoded.getvalue()

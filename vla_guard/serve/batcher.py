@@ -1,0 +1,52 @@
+"""Joins the requests that arrive while the model is busy into its next forward pass."""
+
+import asyncio
+from concurrent.futures import ThreadPoolExecutor
+from typing import TYPE_CHECKING, NamedTuple
+
+from vla_guard.actions import Array
+from vla_guard.openvla.tokens import Prediction
+
+if TYPE_CHECKING:
+    from vla_guard.openvla.model import OpenVLA
+
+
+class _Waiting(NamedTuple):
+    image: Array
+    instruction: str
+    unnorm_key: str
+    answer: asyncio.Future[Prediction]
+
+
+class Batcher:
+    """A lone request never waits for company."""
+
+    def __init__(self, model: "OpenVLA", batch_size: int) -> None:
+        self._model, self._batch_size = model, batch_size
+        self._waiting: list[_Waiting] = []
+        self._thread = ThreadPoolExecutor(1)
+        self._draining: asyncio.Task[None] | None = None
+
+    async def predict(self, image: Array, instruction: str, unnorm_key: str) -> Prediction:
+        answer = asyncio.get_running_loop().create_future()
+        self._waiting.append(_Waiting(image, instruction, unnorm_key, answer))
+        if self._draining is None or self._draining.done():
+            self._draining = asyncio.create_task(self._drain())
+        return await asyncio.shield(answer)
+
+    async def _drain(self) -> None:
+        while self._waiting:
+            key = self._waiting[0].unnorm_key
+            batch = [request for request in self._waiting if request.unnorm_key == key][: self._batch_size]
+            images, instructions, _, answers = zip(*batch)
+            self._waiting = [request for request in self._waiting if request.answer not in answers]
+            try:
+                predictions = await asyncio.wrap_future(
+                    self._thread.submit(self._model.act, images, instructions, key)
+                )
+            except Exception as error:
+                for answer in answers:
+                    answer.set_exception(error)
+            else:
+                for answer, prediction in zip(answers, predictions):
+                    answer.set_result(prediction)

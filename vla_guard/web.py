@@ -1,0 +1,53 @@
+"""What the operator's page and the /act server share: a socket, a token and uvicorn."""
+
+import ipaddress
+import secrets
+import socket
+
+import uvicorn
+from starlette.requests import HTTPConnection
+from starlette.types import ASGIApp
+
+from vla_guard.errors import SetupError
+
+MAX_CONNECTIONS = 256
+
+
+def listen(host: str, port: int) -> socket.socket:
+    try:
+        listener = socket.create_server(
+            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
+        )
+    except (OSError, OverflowError) as error:
+        raise SetupError(f"Cannot listen on {host}:{port} ({error}). Choose another --port.") from error
+    # asyncio leaves Nagle's algorithm on for this kind of socket, which holds each reply back for 40 ms.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def is_loopback(listener: socket.socket) -> bool:
+    return ipaddress.ip_address(listener.getsockname()[0]).is_loopback
+
+
+def has_token(connection: HTTPConnection, token: str) -> bool:
+    """In the URL or as a bearer token. The URL is the one thing that any client lets its user change."""
+    given = connection.query_params.get("token") or connection.headers.get("authorization", "").removeprefix(
+        "Bearer "
+    )
+    return secrets.compare_digest(given.encode(), token.encode())
+
+
+def server_for(app: ASGIApp) -> uvicorn.Server:
+    config = uvicorn.Config(
+        app,
+        # The access log would print the token, and a client must not choose the address it is known by.
+        access_log=False,
+        proxy_headers=False,
+        log_level="warning",
+        limit_concurrency=MAX_CONNECTIONS,
+        ws_max_size=4096,
+        ws_ping_interval=2,
+        ws_ping_timeout=5,
+        timeout_graceful_shutdown=2,
+    )
+    return uvicorn.Server(config)
