@@ -1,4 +1,4 @@
-"""An operator for pick-and-place that needs nobody present. It reads true poses, so only a simulator has it."""
+"""An operator for pick-and-place that needs nobody present. It reads a simulator's true poses."""
 
 from typing import TYPE_CHECKING
 
@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 # Command per metre and per radian of error.
 MOVE_GAIN, TURN_GAIN = 22.0, 1.0
-CLOSING_STEPS, STALL_STEPS = 8, 8
+CLOSING_STEPS, STALL_STEPS, SLIP_STEPS = 15, 8, 3
 HOVER = 0.06
 
 
@@ -29,7 +29,12 @@ class ScriptedOperator:
         if (layout := situation.layout) is None:
             return Command(Request.ABORT)
         self._trail = [*self._trail[-STALL_STEPS:], layout.hand]
-        carrying = layout.holding and situation.grip > 0 and self._closing in (0, CLOSING_STEPS)
+        if situation.control is Control.PAUSED:
+            self._gap = layout.finger_gap
+        gripped = layout.holding and abs(layout.finger_gap - self._gap) < 0.003
+        # Contacts flicker while an item is carried, so a grasp counts as lost only after a few steps.
+        self._gap, self._slipping = layout.finger_gap, 0 if gripped else self._slipping + 1
+        carrying = situation.grip > 0 and self._slipping < SLIP_STEPS
         target, yaw, grip = self._carry(layout) if carrying else self._fetch(layout)
         move = MOVE_GAIN * (target - layout.hand)
         motion = [*(move / max(1, np.abs(move).max())), *(TURN_GAIN * _turn(layout, yaw)).clip(-0.4, 0.4)]
@@ -40,6 +45,7 @@ class ScriptedOperator:
         self._failed: list[float] = []
         self._yaw: float | None = None
         self._closing = self._waiting = 0
+        self._gap, self._slipping = np.inf, SLIP_STEPS
         self._lift_to: float | None = None
 
     def _fetch(self, layout: "Layout") -> tuple[Array, float, float]:
@@ -48,13 +54,13 @@ class ScriptedOperator:
             return layout.hand + np.array([0, 0, 0.02 * (self._waiting < 4)]), _yaw(layout), OPEN
         if self._closing == CLOSING_STEPS:
             return self._retry(layout)
+        grasp = self._choose(layout)
         if self._closing:
             self._closing += 1
-            return layout.hand, _yaw(layout), CLOSED
-        grasp = self._choose(layout)
+            return grasp.position, grasp.yaw, CLOSED
         offset = grasp.position - layout.hand
         aside = np.hypot(*offset[:2]) + 0.04 * abs(_wrapped(grasp.yaw - _yaw(layout)))
-        if aside < 0.012 and offset[2] > -0.008 and layout.finger_gap > 0.06:
+        if aside < 0.012 and offset[2] > -0.015 and layout.finger_gap > 0.06:
             self._closing = 1
         elif self._stalled():
             if offset[2] < -0.02 or aside > 0.025:
