@@ -1,0 +1,70 @@
+"""Our layers, driven as OpenVLA's official class drives its own: the benchmark's baseline, and what the
+hook is tested on. That class is remote code which today's transformers cannot run.
+
+It decodes with transformers' `generate`, one prompt at a time, runs every vision block, and
+computes logits at every position.
+"""
+
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from transformers import GenerationConfig
+
+from vla_guard.actions import Array
+from vla_guard.openvla.model import OpenVLA
+from vla_guard.openvla.tokens import resolve_key
+
+
+class StockVision(nn.Module):
+    def __init__(self, towers: Any) -> None:
+        super().__init__()
+        self.towers = nn.ModuleList([towers.featurizer, towers.fused_featurizer])
+
+    def forward(self, pixel_values: Tensor) -> Tensor:
+        return torch.cat(list(map(self._features, self.towers, pixel_values.split(3, dim=1))), dim=2)
+
+    def _features(self, tower: Any, pixels: Tensor) -> Tensor:
+        outputs = [tower._pos_embed(tower.patch_embed(pixels))]
+        for block in tower.blocks:
+            outputs.append(block(outputs[-1]))
+        return outputs[-2][:, tower.num_prefix_tokens :]
+
+
+class StockOpenVLA(nn.Module):
+    """Shares `model`'s weights."""
+
+    def __init__(self, model: OpenVLA) -> None:
+        super().__init__()
+        self.vision_backbone = StockVision(model.vision_backbone)
+        self.projector, self.language_model = model.projector, model.language_model
+        self.norm_stats, self.vocab_size = model.norm_stats, model.vocab_size
+        self.config = SimpleNamespace(n_action_bins=model.tokens.bins)
+        self._tokens, self._space = model.tokens, model.space_token
+        self.language_model.generation_config = GenerationConfig(eos_token_id=2, pad_token_id=self.vocab_size)
+
+    def predict_action(self, input_ids: Tensor, unnorm_key: str | None = None, **kwargs: Any) -> Array:
+        if input_ids[0, -1] != self._space:
+            input_ids = nn.functional.pad(input_ids, (0, 1), value=self._space)
+        stats = self.norm_stats[resolve_key(self.norm_stats, unnorm_key)]["action"]
+        ids = self.generate(input_ids, max_new_tokens=len(stats["q01"]), **kwargs)
+        return self._tokens.decode(ids[0, -len(stats["q01"]) :].cpu().numpy(), stats)
+
+    @torch.no_grad()
+    def generate(
+        self,
+        input_ids: Tensor,
+        pixel_values: Tensor | None = None,
+        attention_mask: Tensor | None = None,
+        **kwargs: Any,
+    ) -> Tensor:
+        embeds = self.language_model.get_input_embeddings()(input_ids)
+        if pixel_values is not None:
+            patches = self.projector(self.vision_backbone(pixel_values))
+            embeds = torch.cat([embeds[:, :1], patches, embeds[:, 1:]], dim=1)
+        if self.language_model._supports_logits_to_keep():
+            kwargs["logits_to_keep"] = 0
+        mask = torch.ones_like(embeds[..., 0], dtype=torch.long)
+        generated = self.language_model.generate(inputs_embeds=embeds, attention_mask=mask, **kwargs)
+        return torch.cat([input_ids, generated], dim=1)

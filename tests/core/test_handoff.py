@@ -1,0 +1,129 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from vla_guard import Guard
+from vla_guard.handoff import Command, Control, Handoff, Request
+from vla_guard.handoff.desk import MOTION_LIFETIME, Desk
+from vla_guard.scoring import TimerScorer
+
+GRASPING = [0.5] * 6 + [1.0]
+DROPPING = [0.5] * 6 + [-1.0]
+HOLDING = [0.0] * 6 + [1.0]
+
+
+class Rig:
+    """A handoff whose guard alarms at the third action, with a clock and an operator set by the test."""
+
+    def __init__(self, on_alarm=None, operator=None):
+        self.now, self.command, self.asked = 0.0, None, 0
+        guard = Guard(TimerScorer(), 2, on_alarm)
+        self.handoff = Handoff(guard, operator or self, timeout=10, clock=lambda: self.now)
+
+    def poll(self, situation):
+        return self.command
+
+    def step(self, command=None, proposal=GRASPING):
+        def policy():
+            self.asked += 1
+            return proposal
+
+        self.command = command
+        action = self.handoff.step(policy)
+        return None if action is None else action.tolist()
+
+    def alarmed(self):
+        assert [self.step(), self.step()] == [GRASPING] * 2
+        assert self.step(proposal=DROPPING) == HOLDING
+        return self
+
+
+def test_an_alarm_drops_the_action_and_keeps_the_grip():
+    rig = Rig().alarmed()
+    assert rig.handoff.control is Control.PAUSED
+    assert rig.step(Command(motion=[1] * 6, grip=-1)) == HOLDING
+    assert rig.asked == 3
+
+
+def test_a_person_drives_and_the_policy_infers_afresh_on_resume():
+    rig = Rig().alarmed()
+    assert rig.step(Command(Request.TAKE_OVER, [0.2] * 6)) == [0.2] * 6 + [1]
+    assert rig.step() == HOLDING
+    assert rig.step(Command(Request.HAND_BACK), proposal=[0.1] * 7) == [0.1] * 7
+    assert not rig.handoff.guard.verdict.alarm
+
+
+def test_the_guard_still_alarms_after_a_resume():
+    rig = Rig().alarmed()
+    assert [rig.step(Command(Request.HAND_BACK)), rig.step(), rig.step()] == [GRASPING, GRASPING, HOLDING]
+
+
+def test_taking_over_with_no_alarm_pauses_first():
+    rig = Rig()
+    rig.step()
+    assert rig.step(Command(Request.TAKE_OVER, [1] * 6)) == HOLDING
+    assert rig.step(Command(motion=[1] * 6)) == [1] * 7
+
+
+@pytest.mark.parametrize("last_word", [None, Command(Request.TAKE_OVER)])
+def test_silence_holds_the_arm_and_then_stops_for_good(last_word):
+    rig = Rig().alarmed()
+    rig.step(last_word)
+    rig.now = 9
+    assert rig.step() == HOLDING
+    rig.now = 11
+    assert rig.step() is None
+    assert rig.step(Command(Request.HAND_BACK)) is None
+
+
+def test_a_callback_that_raises_lets_no_action_through():
+    rig = Rig(on_alarm=lambda verdict: 1 / 0)
+    rig.step(), rig.step()
+    with pytest.raises(ZeroDivisionError):
+        rig.step(proposal=DROPPING)
+    assert rig.step(proposal=DROPPING) == HOLDING
+
+
+def test_a_motion_that_is_no_number_holds_the_arm():
+    assert Rig().alarmed().step(Command(Request.TAKE_OVER, [np.nan] * 6)) == HOLDING
+
+
+@given(st.lists(st.none() | st.builds(Command, st.none() | st.sampled_from(Request)), max_size=30))
+def test_the_policy_moves_the_arm_only_without_an_alarm(commands):
+    rig = Rig()
+    for command in commands:
+        rig.now += 3
+        moved = rig.step(command) == GRASPING
+        assert moved == (rig.handoff.control is Control.AUTONOMOUS)
+        assert not (moved and rig.handoff.guard.verdict.alarm)
+
+
+def driven_from_a_page():
+    desk = Desk()
+    rig = Rig(operator=desk).alarmed()
+    desk.receive("first", {"request": "take_over"})
+    desk.receive("first", {"motion": [1, 0, 0, 0, 0, 0]})
+    assert rig.step()[0] == 1
+    return desk, rig
+
+
+def test_one_page_has_control_at_a_time():
+    desk, rig = driven_from_a_page()
+    for message in ({"request": "take_over"}, {"request": "hand_back"}, {"grip": "open"}):
+        desk.receive("second", message)
+    desk.leave("second")
+    assert rig.step() == [1, 0, 0, 0, 0, 0, 1]
+
+
+def test_a_page_that_leaves_pauses_the_arm():
+    desk, rig = driven_from_a_page()
+    desk.leave("first")
+    assert rig.step() == HOLDING
+    assert rig.handoff.control is Control.PAUSED
+
+
+def test_a_stalled_link_stops_the_arm():
+    desk, rig = driven_from_a_page()
+    desk._moved_at -= MOTION_LIFETIME
+    assert rig.step() == HOLDING

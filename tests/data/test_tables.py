@@ -1,0 +1,131 @@
+import random
+import re
+from dataclasses import replace
+
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from scripts.synthetic import as_table, make_dataset, write_csv
+from vla_guard import InputError, calibrate, evaluate, read_episodes
+
+EPISODES = make_dataset(8, limit=12, tasks=2).episodes
+HEADER = as_table(EPISODES).column_names
+ROWS = [[str(cell) for cell in row.values()] for row in as_table(EPISODES).to_pylist()]
+
+
+def saved(folder, rows=ROWS, header=HEADER):
+    (folder / "table.csv").write_text("\n".join(",".join(row) for row in [header, *rows]))
+    return folder / "table.csv"
+
+
+def edited(row, column, value):
+    rows = [list(cells) for cells in ROWS]
+    rows[row][HEADER.index(column)] = value
+    return rows
+
+
+def assert_clean(data):
+    assert [(e.name, e.task, e.success) for e in data.episodes] == [(e.name, e.task, e.success) for e in EPISODES]
+    for read, written in zip(data.episodes, EPISODES):
+        np.testing.assert_array_equal(read.actions, written.actions)
+        np.testing.assert_array_equal(read.entropy, written.entropy)
+
+
+@given(
+    separator=st.sampled_from([",", ";", "\t", ", "]),
+    newline=st.sampled_from(["\n", "\r\n"]),
+    labels=st.sampled_from([("0", "1"), ("false", "true"), ("FALSE", "TRUE"), ("0.0", "1.0")]),
+    habits=st.sets(st.sampled_from(["bom", "title", "blank", "shuffle", "extra", "upper", "comma"])),
+)
+def test_a_table_reads_the_same_however_it_was_saved(tmp_path_factory, separator, newline, labels, habits):
+    header, rows = list(HEADER), [[*row[:2], labels[int(row[2])], *row[3:]] for row in ROWS]
+    if "shuffle" in habits:
+        random.Random(0).shuffle(rows)
+    if "extra" in habits:
+        header, rows = ["notes", *header], [["fine", *row] for row in rows]
+    if "upper" in habits:
+        header = [name.upper() for name in header]
+    if "comma" in habits and separator == ";":
+        rows = [[cell.replace(".", ",") for cell in row] for row in rows]
+    if "blank" in habits:
+        rows = [[], *rows[:5], [""] * len(header), *rows[5:], [], []]
+    lines = ["Monday's episodes, second try", ""] * ("title" in habits) + [*map(separator.join, [header, *rows])]
+    path = tmp_path_factory.mktemp("table") / "table.csv"
+    path.write_bytes(newline.join(lines).encode("utf-8-sig" if "bom" in habits else "utf-8"))
+    assert_clean(read_episodes(path))
+
+
+def test_parquet(tmp_path):
+    pq.write_table(as_table(EPISODES), tmp_path / "table.parquet")
+    assert_clean(read_episodes(tmp_path / "table.parquet"))
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        (ROWS[:2] + ROWS[3:], "row 4: a gap: step 3 follows step 1"),
+        (ROWS[:3] + ROWS[2:], "row 5: step 2 appears twice"),
+        (edited(2, "action_3", "NaN"), "row 4: action_3 is empty, NaN or not a number"),
+        (edited(2, "entropy_0", ""), "row 4: entropy_0 is empty"),
+        (edited(2, "entropy_0", "-1"), "row 4: entropy_0 cannot be -1"),
+        (edited(2, "success", "0"), "row 4: success changes within the episode"),
+        ([[], [], *edited(2, "success", "maybe")], "row 6: success is 'maybe'"),
+    ],
+)
+def test_a_fault_names_the_file_episode_and_row(tmp_path, rows, message):
+    with pytest.raises(InputError, match=re.escape(f"table.csv, episode 0, {message}")):
+        read_episodes(saved(tmp_path, rows))
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"", "no header"),
+        (",".join(HEADER).encode() + b"\n", "no rows|Empty"),
+        (b"episode,task,step,action_0\n0,a,0,1", "no column success"),
+        (b"episode,task,success,step,action_0,action_2\n0,a,1,0,1,1", "no column action_1"),
+        ("episode,task,success,step,action_0".encode("utf-16"), "CSV UTF-8"),
+        (b"\x80\x04\x95\x00\x00 a pickle", "neither Parquet nor"),
+        (b"PAR1 cut short", "cannot be read"),
+    ],
+)
+def test_a_file_that_is_no_table_is_named(tmp_path, content, cause):
+    (tmp_path / "file").write_bytes(content)
+    with pytest.raises(InputError, match=cause):
+        read_episodes(tmp_path / "file")
+
+
+@pytest.mark.parametrize(("opened", "closed"), [(1, 0), (0, 1), (254 / 255, 0)])
+def test_a_gripper_of_0_and_1_is_converted_aloud(tmp_path, opened, closed):
+    episodes = [replace(episode, actions=episode.actions.copy()) for episode in EPISODES]
+    for episode in episodes:
+        episode.actions[:, -1] = np.where(episode.actions[:, -1] < 0, opened, closed)
+    data = read_episodes(write_csv(episodes, tmp_path / "table.csv"))
+    assert_clean(data)
+    assert "0/1" in data.notes[0]
+
+
+def test_episodes_counted_afresh_in_each_task_stay_apart(tmp_path):
+    episodes = [replace(episode, name=episode.name // 2) for episode in EPISODES]
+    read = read_episodes(write_csv(episodes, tmp_path / "table.csv")).episodes
+    assert [len(episode) for episode in read] == [len(episode) for episode in EPISODES]
+    assert len({episode.name for episode in read}) == len(EPISODES)
+
+
+def test_safes_files_are_read_and_their_entropy_is_kept_apart(tmp_path):
+    data = make_dataset(32)
+    axes = [f"action/d{axis}" for axis in ("x", "y", "z", "roll", "pitch", "yaw", "gripper")]
+    header = ",".join(["action/timestep", *axes, *(f"action/token_{axis}_entropy" for axis in range(7))])
+    for e in data.episodes:
+        table = np.column_stack([10 + np.arange(len(e)), e.actions, e.entropy])
+        name = f"task{e.task[-1]}--ep{e.name}--succ{int(e.success)}"
+        np.savetxt(tmp_path / f"{name}.csv", table, delimiter=",", header=header, comments="")
+        (tmp_path / f"{name}.pkl").write_bytes(b"never opened")
+    safe = read_episodes(tmp_path)
+    np.testing.assert_array_equal(safe.episodes[1].entropy, data.episodes[4].entropy)
+    assert sum(episode.success for episode in safe.episodes) == 24
+    with pytest.raises(InputError, match="SAFE's logger"):
+        evaluate(data, calibrate(safe, config="libero_10").guard)
