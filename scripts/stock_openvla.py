@@ -5,6 +5,7 @@ It decodes with transformers' `generate`, one prompt at a time, runs every visio
 computes logits at every position.
 """
 
+import inspect
 from types import SimpleNamespace
 from typing import Any
 
@@ -21,6 +22,7 @@ class StockVision(nn.Module):
     def __init__(self, towers: Any) -> None:
         super().__init__()
         self.towers = nn.ModuleList([towers.featurizer, towers.fused_featurizer])
+        self.patches: int = towers.featurizer.patch_embed.num_patches
 
     def forward(self, pixel_values: Tensor) -> Tensor:
         return torch.cat(list(map(self._features, self.towers, pixel_values.split(3, dim=1))), dim=2)
@@ -59,12 +61,14 @@ class StockOpenVLA(nn.Module):
         attention_mask: Tensor | None = None,
         **kwargs: Any,
     ) -> Tensor:
-        embeds = self.language_model.get_input_embeddings()(input_ids)
-        if pixel_values is not None:
-            patches = self.projector(self.vision_backbone(pixel_values))
-            embeds = torch.cat([embeds[:, :1], patches, embeds[:, 1:]], dim=1)
-        if self.language_model._supports_logits_to_keep():
+        patches = 0 if pixel_values is None else self.vision_backbone.patches
+        ids = torch.cat([input_ids[:, :1].expand(-1, 1 + patches), input_ids[:, 1:]], dim=1)
+
+        def insert_image(module: nn.Module, inputs: Any, embeds: Tensor) -> None:
+            if patches and embeds.shape[1] > 1:
+                embeds[:, 1 : 1 + patches] = self.projector(self.vision_backbone(pixel_values))
+
+        if "logits_to_keep" in inspect.signature(self.language_model.forward).parameters:
             kwargs["logits_to_keep"] = 0
-        mask = torch.ones_like(embeds[..., 0], dtype=torch.long)
-        generated = self.language_model.generate(inputs_embeds=embeds, attention_mask=mask, **kwargs)
-        return torch.cat([input_ids, generated], dim=1)
+        with self.language_model.get_input_embeddings().register_forward_hook(insert_image):
+            return self.language_model.generate(ids, attention_mask=torch.ones_like(ids), **kwargs)

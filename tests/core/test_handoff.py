@@ -89,7 +89,7 @@ def test_a_motion_that_is_no_number_holds_the_arm():
     assert Rig().alarmed().step(Command(Request.TAKE_OVER, [np.nan] * 6)) == HOLDING
 
 
-@given(st.lists(st.none() | st.builds(Command, st.none() | st.sampled_from(Request)), max_size=30))
+@given(st.lists(st.none() | st.sampled_from([Command(), *map(Command, Request)]), max_size=30))
 def test_the_policy_moves_the_arm_only_without_an_alarm(commands):
     rig = Rig()
     for command in commands:

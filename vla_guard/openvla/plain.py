@@ -39,7 +39,8 @@ def decode_plainly(
     embeds = network.embed(torch.tensor([prompt], device=pixel_values.device), pixel_values[None])
     cache, packed = None, []
     for _ in range(dof):
-        output = llama(inputs_embeds=embeds, past_key_values=cache, use_cache=use_cache)
+        # The cache goes by position, since transformers has renamed that argument.
+        output = llama(None, None, None, cache, inputs_embeds=embeds, use_cache=use_cache)
         logits = network.get_output_embeddings()(output.last_hidden_state[:, -1:])[:, -1]
         chosen = choose(logits)
         packed.append(pack(logits, chosen, tokens))

@@ -1,0 +1,176 @@
+"""The /act server on loopback, with clients that encode by json-numpy itself."""
+
+import math
+import subprocess
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+
+import httpx
+import json_numpy
+import numpy as np
+import pytest
+
+from scripts.serve_load import CLIENTS, replies, script
+from vla_guard import Guard, WindowScorer, openvla, read_episodes, web
+from vla_guard.episodes.run_folder import RunFolder
+from vla_guard.scoring import TimerScorer
+from vla_guard.serve import ActServer
+from vla_guard.serve.wire import MAX_BODY
+from vla_guard.sim.suites import checkpoint_location
+
+IMAGE = np.random.default_rng(0).integers(0, 255, (120, 160, 3), dtype=np.uint8)
+TASK = "put the red block on the plate"
+
+
+@pytest.fixture(scope="module")
+def model():
+    return openvla.load(checkpoint_location("demo"), "cpu")
+
+
+@pytest.fixture
+def serve(model):
+    """Starts a server whose guard, unless given, alarms at each episode's third action."""
+    with ExitStack() as stack:
+
+        def start(guard=None, **options):
+            server = ActServer(model, guard or Guard(TimerScorer(), 2), **options)
+            listener, runner = web.listen("127.0.0.1", 0), web.server_for(server.app)
+            threading.Thread(target=runner.run, args=([listener],), daemon=True).start()
+            stack.callback(setattr, runner, "should_exit", True)
+            url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+            client = stack.enter_context(httpx.Client(base_url=url, trust_env=False, timeout=60))
+            client.server = server
+            return client
+
+        yield start
+
+
+def act(client, path="/act", **fields):
+    return client.post(path, content=json_numpy.dumps({"image": IMAGE, "instruction": TASK} | fields))
+
+
+def statuses(client, count, **fields):
+    return [act(client, **fields).status_code for _ in range(count)]
+
+
+def test_an_unmodified_client_gets_the_models_action_in_both_encodings(serve, model):
+    client, (expected,) = serve(), model.act([IMAGE], [TASK])
+    np.testing.assert_array_equal(json_numpy.loads(act(client).text), expected.action)
+    wrapped = client.post("/act", json={"encoded": json_numpy.dumps({"image": IMAGE, "instruction": TASK})})
+    np.testing.assert_array_equal(json_numpy.loads(wrapped.json()), expected.action)
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnhandledThreadExceptionWarning")
+@pytest.mark.parametrize("callback", [None, lambda verdict: 1 / 0, lambda verdict: time.sleep(3600)])
+def test_no_action_follows_an_alarm_whatever_the_callback_does(serve, callback):
+    client = serve(Guard(TimerScorer(), 2, callback))
+    answers = [act(client) for _ in range(4)]
+    assert [answer.status_code for answer in answers] == [200, 200, 409, 409]
+    assert not any("__numpy__" in answer.text for answer in answers[2:])
+
+
+def test_an_unnamed_clients_episode_begins_with_a_new_instruction_or_a_silence(serve):
+    client = serve(episode_gap=30)
+    assert statuses(client, 3) == [200, 200, 409]
+    assert statuses(client, 1, instruction=TASK.upper()) == [409]
+    assert statuses(client, 1, instruction="put the blue block on the plate") == [200]
+    for session in client.server.robots._sessions.values():
+        session.seen_at -= 31
+    assert len(client.server.robots) == 0
+    assert statuses(client, 1) == [200]
+
+
+def test_named_robots_have_their_own_guards_and_resets(serve):
+    client = serve()
+    assert statuses(client, 3, robot="left") == [200, 200, 409]
+    assert act(client, robot="right", verdict=True).json()["verdict"]["step"] == 0
+    client.post("/reset", json={"robot": "left"})
+    assert act(client, robot="left", verdict=True).json()["verdict"]["step"] == 0
+    assert act(client, robot="right", verdict=True).json()["verdict"]["step"] == 1
+
+
+def test_reported_episodes_can_calibrate(serve, cli, tmp_path):
+    with RunFolder(tmp_path / "run", {}) as folder:
+        client = serve(Guard(TimerScorer(), math.inf), record=folder)
+        for steps, success in ((2, True), (3, True), (5, False)):
+            statuses(client, steps, robot="arm")
+            assert client.post("/outcome", json={"robot": "arm", "success": success}).status_code == 200
+        assert client.post("/outcome", json={"robot": "arm", "success": True}).status_code == 404
+    assert sorted((len(e), e.success) for e in read_episodes("run").episodes) == [(2, 1), (3, 1), (5, 0)]
+    assert cli("calibrate", "run", "--false-alarms", "40%", "--out", "guard.yaml").status == 0
+
+
+@pytest.mark.parametrize(
+    ("content", "status"),
+    [
+        (b"{", 400),
+        (b"[1]", 400),
+        (b"[" * 100_000, 400),
+        (b'{"encoded": 5}', 400),
+        (json_numpy.dumps({"image": IMAGE}), 400),
+        (json_numpy.dumps({"image": IMAGE / 255, "instruction": TASK}), 400),
+        (json_numpy.dumps({"image": IMAGE, "instruction": TASK}).replace("|u1", "|O"), 400),
+        (json_numpy.dumps({"image": IMAGE, "instruction": TASK, "unnorm_key": "bridge_orig"}), 400),
+        (iter([b" " * (MAX_BODY + 1)]), 413),
+    ],
+    ids=range(9),
+)
+def test_a_bad_request_has_a_real_status_and_is_no_step(serve, content, status):
+    client = serve()
+    answer = client.post("/act", content=content)
+    assert (answer.status_code, list(answer.json())) == (status, ["error"])
+    assert statuses(client, 3) == [200, 200, 409]
+
+
+def test_the_token_and_web_pages(serve):
+    client = serve(token="secret")
+    assert [act(client, path).status_code for path in ("/act", "/act?token=no", "/act?token=secret")] == [
+        401,
+        401,
+        200,
+    ]
+    client.headers["Authorization"] = "Bearer secret"
+    assert act(client).status_code == 200
+    client.headers["Origin"] = "http://localhost:1"
+    assert act(client).status_code == 403
+
+
+def test_eight_clients_at_once_get_what_each_gets_alone(serve):
+    url = str(serve(Guard(WindowScorer(100), 0.1)).base_url)
+    scripts = [script(client, 20) for client in range(CLIENTS)]
+    alone = [replies(url, requests) for requests in scripts]
+    with ThreadPoolExecutor(CLIENTS) as pool:
+        assert list(pool.map(replies, [url] * CLIENTS, scripts)) == alone
+    assert {status for answers in alone for status, _ in answers} == {200, 400, 409}
+
+
+def test_waiting_clients_share_a_forward_pass_and_get_their_own_rows(serve, model, monkeypatch):
+    images, sizes, act_on = [IMAGE // (n + 1) for n in range(4)], [], model.act
+    expected = [act_on([image], [TASK])[0].entropy for image in images]
+
+    def slowly(images, *arguments):
+        sizes.append(len(images))
+        while len(sizes) == 1 and len(client.server.robots) < 4:
+            time.sleep(0.01)
+        return act_on(images, *arguments)
+
+    monkeypatch.setattr(model, "act", slowly)
+    client = serve(batch_size=4)
+    with ThreadPoolExecutor(4) as pool:
+        answers = list(pool.map(lambda n: act(client, image=images[n], robot=str(n), verdict=True), range(4)))
+    assert len(sizes) <= 2
+    np.testing.assert_allclose([answer.json()["verdict"]["entropy"] for answer in answers], expected, atol=1e-3)
+
+
+def test_the_command_serves_on_loopback():
+    command = [sys.executable, "-m", "vla_guard", "serve", "--checkpoint", "demo", "--port", "0"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            url = server.stdout.readline().split()[1]
+            assert url.startswith("http://127.0.0.1:")
+            assert act(httpx.Client(trust_env=False, timeout=60), url).status_code == 200
+        finally:
+            server.kill()

@@ -1,0 +1,60 @@
+"""What a machine may lack, and what the user is told."""
+
+import sys
+
+import pytest
+
+from vla_guard.versions import mujoco_problem, transformers_problem
+
+LIBERO = ("run", "--suite", "libero_spatial", "--out", "run")
+
+
+def refusal(result):
+    assert result.status == 2 and len(result.err) < 400 and "Traceback" not in result.err
+    return result.err
+
+
+@pytest.mark.parametrize(
+    ("arguments", "advice"),
+    [
+        ((*LIBERO, "--device", "cuda:99"), "vla-guard doctor"),
+        ((*LIBERO, "--device", "cpu"), "pass a folder as --checkpoint"),
+        ((*LIBERO, "--guard", "none.yaml"), "vla-guard calibrate"),
+        ((*LIBERO, "--on-alarm", "stop"), "needs a --guard"),
+        ((*LIBERO, "--tasks", "10"), "from 0 to 9"),
+        (("run", "--suite", "libero_90", "--out", "run"), "Name one with --checkpoint"),
+        (("run", "--suite", "kitchen", "--out", "run"), "Choose from: libero_spatial"),
+        (("calibrate", "nothing", "--out", "guard.yaml"), "vla-guard run"),
+    ],
+)
+def test_a_mistake_gets_a_short_message(cli, arguments, advice):
+    assert advice in refusal(cli(*arguments))
+
+
+def test_a_missing_gl_library_is_named_with_its_command(cli, monkeypatch):
+    monkeypatch.setattr("ctypes.util.find_library", lambda name: None if name == "EGL" else name)
+    assert "needs libEGL. On Debian or Ubuntu, run: sudo apt-get install" in refusal(cli("demo"))
+    assert cli("doctor").status == 1
+
+
+def test_a_missing_extra_is_named_with_its_command(cli, monkeypatch):
+    monkeypatch.setitem(sys.modules, "vla_guard.rollout", None)
+    assert 'pip install ".[sim]"' in refusal(cli(*LIBERO))
+
+
+def test_a_mujoco_that_lowers_success_is_refused_unless_allowed(cli, monkeypatch):
+    monkeypatch.setattr("vla_guard.cli.playing.installed", lambda package: "3.3.7")
+    assert "pip install mujoco==3.3.2" in refusal(cli(*LIBERO))
+    assert "CUDA GPU" in refusal(cli(*LIBERO, "--any-mujoco", "--device", "cuda:99"))
+
+
+def test_known_bad_releases():
+    assert [bool(mujoco_problem(v)) for v in ("3.2.7", "3.3.2", "3.3.3", "3.10.0")] == [0, 0, 1, 1]
+    assert transformers_problem("4.40.1") is None
+    assert "ignores the image" in transformers_problem("4.57.6")
+
+
+def test_doctor_finds_this_machine_fit(cli):
+    findings = {finding["subject"]: finding["status"] for finding in cli("doctor", "--json").json}
+    assert findings["MuJoCo"] == findings["OpenGL"] == "ok"
+    assert findings.keys() >= {"GPU", "transformers", "LIBERO assets"}
