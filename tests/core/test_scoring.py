@@ -56,7 +56,9 @@ def test_array_forms_equal_streaming(case):
 def test_motion_features_stream_as_they_are_stored(case):
     actions = case[0]
     motion = Motion(actions.shape[1])
-    np.testing.assert_allclose([motion.advance(row) for row in actions.tolist()], describe(actions), atol=1e-9)
+    np.testing.assert_allclose(
+        [motion.advance(row) for row in actions.tolist()], describe(actions), atol=1e-9
+    )
 
 
 def test_no_drift_after_ten_million_steps():

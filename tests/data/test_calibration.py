@@ -125,7 +125,10 @@ def test_any_number_of_axes(dof):
 
 def test_the_papers_method_and_settings(cli, tmp_path):
     table = write_csv(DATA.episodes, tmp_path / "episodes.csv")
-    assert cli("calibrate", table, "--method", "paper", "--out", "paper.yaml", "--json").json["chosen"] == "paper"
+    assert (
+        cli("calibrate", table, "--method", "paper", "--out", "paper.yaml", "--json").json["chosen"]
+        == "paper"
+    )
     assert Guard.load("paper.yaml").provenance.false_alarms is None
     assert "timer" in cli("calibrate", table, "--config", "libero_10", "--out", "table.yaml").out
     assert Guard.load("table.yaml").scorer.window == 100

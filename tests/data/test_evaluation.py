@@ -51,7 +51,9 @@ def test_without_entropy_the_missing_methods_are_named():
 
 
 def test_a_guard_on_fresh_and_on_its_own_episodes(cli, tmp_path):
-    own, fresh = (write_csv(make_dataset(48, seed=seed).episodes, tmp_path / f"{seed}.csv") for seed in (0, 1))
+    own, fresh = (
+        write_csv(make_dataset(48, seed=seed).episodes, tmp_path / f"{seed}.csv") for seed in (0, 1)
+    )
     cli("calibrate", own, "--out", "guard.yaml")
     result = cli("evaluate", fresh, "--guard", "guard.yaml", "--json")
     assert result.json.keys() >= {"auroc", "auroc_truncated", "false_alarm_rate", "recall", "steps_saved"}

@@ -28,7 +28,9 @@ def edited(row, column, value):
 
 
 def assert_clean(data):
-    assert [(e.name, e.task, e.success) for e in data.episodes] == [(e.name, e.task, e.success) for e in EPISODES]
+    assert [(e.name, e.task, e.success) for e in data.episodes] == [
+        (e.name, e.task, e.success) for e in EPISODES
+    ]
     for read, written in zip(data.episodes, EPISODES):
         np.testing.assert_array_equal(read.actions, written.actions)
         np.testing.assert_array_equal(read.entropy, written.entropy)
@@ -52,7 +54,9 @@ def test_a_table_reads_the_same_however_it_was_saved(tmp_path_factory, separator
         rows = [[cell.replace(".", ",") for cell in row] for row in rows]
     if "blank" in habits:
         rows = [[], *rows[:5], [""] * len(header), *rows[5:], [], []]
-    lines = ["Monday's episodes, second try", ""] * ("title" in habits) + [*map(separator.join, [header, *rows])]
+    lines = ["Monday's episodes, second try", ""] * ("title" in habits) + [
+        *map(separator.join, [header, *rows])
+    ]
     path = tmp_path_factory.mktemp("table") / "table.csv"
     path.write_bytes(newline.join(lines).encode("utf-8-sig" if "bom" in habits else "utf-8"))
     assert_clean(read_episodes(path))

@@ -66,7 +66,9 @@ def test_quantised_to_4_bits(stock, guard, inputs):
     bitsandbytes = pytest.importorskip("bitsandbytes", minversion="0.48")
     for layer in stock.language_model.model.layers:
         for name, linear in list(layer.mlp.named_children())[:3]:
-            small = bitsandbytes.nn.Linear4bit(linear.in_features, linear.out_features, False, quant_type="nf4")
+            small = bitsandbytes.nn.Linear4bit(
+                linear.in_features, linear.out_features, False, quant_type="nf4"
+            )
             small.load_state_dict(linear.state_dict())
             setattr(layer.mlp, name, small.to("cpu"))
     assert stock.language_model.model.layers[0].mlp.up_proj.weight.dtype == torch.uint8
@@ -74,7 +76,9 @@ def test_quantised_to_4_bits(stock, guard, inputs):
 
 
 def test_in_bfloat16(stock, guard, inputs):
-    assert_guarded_as_bare(stock.bfloat16(), guard, inputs | {"pixel_values": inputs["pixel_values"].bfloat16()})
+    assert_guarded_as_bare(
+        stock.bfloat16(), guard, inputs | {"pixel_values": inputs["pixel_values"].bfloat16()}
+    )
 
 
 def test_no_logits_and_no_hooks_outlive_the_call(stock, guard, inputs):

@@ -162,7 +162,9 @@ def test_waiting_clients_share_a_forward_pass_and_get_their_own_rows(serve, mode
     with ThreadPoolExecutor(4) as pool:
         answers = list(pool.map(lambda n: act(client, image=images[n], robot=str(n), verdict=True), range(4)))
     assert len(sizes) <= 2
-    np.testing.assert_allclose([answer.json()["verdict"]["entropy"] for answer in answers], expected, atol=1e-3)
+    np.testing.assert_allclose(
+        [answer.json()["verdict"]["entropy"] for answer in answers], expected, atol=1e-3
+    )
 
 
 def test_the_command_serves_on_loopback():

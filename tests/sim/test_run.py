@@ -54,7 +54,9 @@ def test_a_killed_run_resumes_to_the_same_episodes(start, cli, left_alone, tmp_p
 def test_workers_give_the_same_episodes_though_one_dies(start, left_alone, tmp_path, assert_same_episodes):
     process = start(*RUN, "--workers", 2, "--out", tmp_path)
     wait_for_an_episode(process, tmp_path)
-    workers = [child for child in psutil.Process(process.pid).children() if "spawn_main" in str(child.cmdline())]
+    workers = [
+        child for child in psutil.Process(process.pid).children() if "spawn_main" in str(child.cmdline())
+    ]
     workers[0].kill()
     assert (len(workers), process.wait()) == (2, 0)
     assert_same_episodes(tmp_path, left_alone)

@@ -1,0 +1,6 @@
+#!/usr/bin/env bash
+# Installs what the tests need, then runs them. Arguments go to pytest.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+scripts/setup.sh test
+exec .venv/bin/pytest --numprocesses 2 "$@"
