@@ -22,7 +22,7 @@ def mujoco_problem(version: str) -> str | None:
     if mujoco_crashes(version):
         return f"MuJoCo {version} crashes robosuite 1.4"
     if Version(version).release >= (3, 3, 3):
-        return f"MuJoCo {version} renders LIBERO darker than OpenVLA was trained on, which lowers its success rate"
+        return f"MuJoCo {version} renders LIBERO too dark for OpenVLA, which lowers its success rate"
     return None
 
 

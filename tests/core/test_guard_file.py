@@ -45,7 +45,7 @@ def test_the_papers_settings_load_by_name_and_invent_no_threshold():
         "alpha": 0.95,
         "beta": [1.6, 6.9, 10, 1, 1, 1, 10],
     }
-    with pytest.raises(InputError, match="no threshold.*vla-guard calibrate"):
+    with pytest.raises(InputError, match=r"no threshold.*vla-guard calibrate"):
         Guard.load(Path(__file__).parents[2] / "configs" / "libero_goal.yaml")
 
 

@@ -39,7 +39,7 @@ def new_task_threshold(successes: Array, tasks: Array, rate: float) -> float:
 
 
 def youden_threshold(scores: Array, failed: Array) -> float:
-    """The level that maximises recall minus false alarms, midway between two scores. The highest wins ties."""
+    """The highest level that maximises recall minus false alarms, midway between two scores."""
     levels = np.unique(scores)[::-1]
     caught, wronged = (
         len(group) - np.sort(group).searchsorted(levels, "right")

@@ -52,9 +52,5 @@ def main(args: argparse.Namespace) -> int:
     if not plan.guard:
         pairs = zip(replayed, (job.recorded for job in jobs))
         if changed := sum((new.success, len(new)) != (old.success, len(old)) for new, old in pairs if old):
-            output.notes(
-                [
-                    f"{changed} of {len(jobs)} ended otherwise than recorded. Use the recording's MuJoCo version."
-                ]
-            )
+            output.notes([f"{changed} of {len(jobs)} ended otherwise than recorded. Is MuJoCo the same?"])
     return playing.summarise(replayed, args.json)

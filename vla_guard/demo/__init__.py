@@ -69,10 +69,11 @@ class Demo:
 
     def summary(self) -> str:
         stopped = sum(episode.outcome is Outcome.STOPPED for episode in self._played)
-        text = f"Of {len(self._played)} episodes, the guard's callback stopped {stopped} and left the rest alone."
+        text = f"The guard's callback stopped {stopped} of {len(self._played)} episodes."
         if failure := self._examples.get(False):
             step = failure.alarms[0].step
-            text += f" It caught a failure at step {step} of {len(failure)}, saving {1 - (step + 1) / len(failure):.0%}."
+            saved = 1 - (step + 1) / len(failure)
+            text += f" It caught a failure at step {step} of {len(failure)}, saving {saved:.0%}."
         return text
 
     def _play(

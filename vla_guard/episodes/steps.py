@@ -45,9 +45,8 @@ class Steps:
         if wrong.any():
             at = int(wrong.argmax())
             row = self.order[at]
-            raise InputError(
-                f"{self._columns.path}, episode {self._name(row)}, row {self._columns.rows[row]}: {cause(at)}."
-            )
+            place = f"{self._columns.path}, episode {self._name(row)}, row {self._columns.rows[row]}"
+            raise InputError(f"{place}: {cause(at)}.")
 
     def actions_and_entropy(self) -> tuple[list[Array], list[Array] | list[None]]:
         """Each episode's arrays. Entropy columns that are wholly empty count as absent."""

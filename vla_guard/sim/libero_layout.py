@@ -12,7 +12,7 @@ from vla_guard.sim.interface import Grasp, Layout
 WIDEST_GRIP, RIM_DEPTH, GRIP_DEPTH = 0.074, 0.018, 0.03
 YAWS = np.arange(12) * np.pi / 6
 _CORNERS = np.array(list(product((-1, 1), repeat=3)))
-# The underside of the open hand, from the point between its fingertips: (along the fingers' line, across, up).
+# The open hand's underside, from the point between its fingertips: (along the fingers' line, across, up).
 _HAND = np.array(
     [(along, 0, -0.008) for along in (-0.048, 0.048)]
     + [(along, across, 0.033) for along in (-0.1, -0.05, 0, 0.05, 0.1) for across in (-0.03, 0.03)]

@@ -21,14 +21,14 @@ _ASSET_FOLDERS = (
 
 
 def import_libero(assets: Path | None = None) -> Path:
-    """Returns the assets' folder: the one given, the one in the environment, or the Hub's, downloaded once."""
+    """Returns the assets' folder: the one given, the environment's, or the Hub's, downloaded once."""
     package = _import_quietly()
     with redirect_stdout(sys.stderr):
         folder = Path(assets or os.environ.get(ASSETS_VARIABLE) or package.get_assets_path())
     if not has_assets(folder):
         raise SetupError(
-            f"LIBERO's 3D assets are not in {folder}. With a network they are downloaded from the Hub data set "
-            f"lerobot/libero-assets; without one, name a copy with --assets or {ASSETS_VARIABLE}."
+            f"LIBERO's 3D assets are not in {folder}. With a network they are downloaded from the Hub "
+            f"data set lerobot/libero-assets; without one, name a copy with --assets or {ASSETS_VARIABLE}."
         )
     package._assets_path_cache = str(folder.resolve())
     return folder.resolve()

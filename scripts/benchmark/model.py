@@ -1,0 +1,47 @@
+"""The golden checkpoint in float32, guarded. The baseline is unguarded, and does what the official class
+does with the same weights: transformers' generate, batch 1, all vision blocks, logits at every position."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from scripts.benchmark.timing import compare, interleaved
+from scripts.random_openvla import random_inputs
+from scripts.stock_openvla import StockOpenVLA
+from vla_guard import Guard, WindowScorer, action_entropy, openvla, to_executed
+from vla_guard.openvla.model import OpenVLA
+
+
+def compare_with_stock(model: OpenVLA, batch_size: int) -> float:
+    """Prints latency and throughput, and returns the guarded latency in seconds."""
+    key, device = next(iter(model.norm_stats)), str(model.device)
+    prompts, pixels = random_inputs(batch_size, 0, device)
+    pixels = pixels.to(model.dtype)
+    one = {
+        "input_ids": torch.tensor(prompts[:1], device=device),
+        "pixel_values": pixels[:1],
+        "unnorm_key": key,
+    }
+    guards = [Guard(WindowScorer(60, 0.9), np.inf) for _ in prompts]
+    stock, policy = StockOpenVLA(model), guards[0].wrap(model)
+
+    def batch() -> None:
+        for guard, ids, logits in zip(guards, *model.decode(prompts, pixels)):
+            action = model.tokens.decode(ids, model.get_action_stats(key))
+            guard.update(to_executed(action), action_entropy(logits))
+
+    baseline, alone, together = interleaved(
+        lambda: stock.predict_action(**one), lambda: policy.predict_action(**one), batch
+    )
+    compare("one action", alone, baseline)
+    compare(f"an action in a batch of {batch_size}", together / batch_size, baseline)
+    return alone
+
+
+def run() -> None:
+    if reference := os.environ.get("VLA_GUARD_REFERENCE"):
+        compare_with_stock(openvla.load(Path(reference, "openvla-golden", "tiny-openvla"), "cpu"), 8)
+    else:
+        print("- not run: set VLA_GUARD_REFERENCE")
