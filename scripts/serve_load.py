@@ -20,6 +20,7 @@ from vla_guard.serve.wire import encode_array
 from vla_guard.sim.suites import DEMO_FOLDER
 
 CLIENTS, SCRIPT_LENGTH = 8, 125
+DAMAGE: list[dict[str, Any]] = [{"dtype": "|O"}, {"shape": [5, 5, 3]}, {"__numpy__": 7}]
 
 
 def script(client: int, length: int) -> list[tuple[str, dict[str, Any]]]:
@@ -29,7 +30,7 @@ def script(client: int, length: int) -> list[tuple[str, dict[str, Any]]]:
     requests: list[tuple[str, dict[str, Any]]] = []
     for step in range(length):
         image = encode_array(rng.integers(0, 40 + 25 * client, (96, 96, 3), dtype=np.uint8))
-        damage = [{"dtype": "|O"}, {"shape": [5, 5, 3]}, {"__numpy__": 7}][step % 3] if step % 10 == 9 else {}
+        damage = DAMAGE[step % 3] if step % 10 == 9 else {}
         body = robot | {"image": image | damage, "instruction": instruction, "verdict": True}
         # Often enough that most requests reach the model, and some come after an alarm.
         requests.append(("/act", body) if step % 25 else ("/reset", robot))

@@ -3,6 +3,7 @@ does with the same weights: transformers' generate, batch 1, all vision blocks, 
 
 import os
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -19,7 +20,7 @@ def compare_with_stock(model: OpenVLA, batch_size: int) -> float:
     key, device = next(iter(model.norm_stats)), str(model.device)
     prompts, pixels = random_inputs(batch_size, 0, device)
     pixels = pixels.to(model.dtype)
-    one = {
+    one: dict[str, Any] = {
         "input_ids": torch.tensor(prompts[:1], device=device),
         "pixel_values": pixels[:1],
         "unnorm_key": key,

@@ -36,7 +36,7 @@ def show(out: Path) -> None:
         def watch(attempt: Attempt) -> None:
             _, score, threshold, *_ = attempt.guard.verdict
             text = f"step {len(attempt):3}  score {score:.2f}  threshold {threshold:.2f}"
-            progress.reset(meter, total=threshold, completed=score, description=text)
+            progress.reset(meter, total=100, completed=int(100 * min(score / threshold, 1)), description=text)
 
         demo = Demo()
         for episode, left_alone in demo.guarded_episodes(watch):

@@ -26,7 +26,12 @@ class RunFolder:
         self.path = path
         if path.is_file() or (not (path / RUN_FILE).exists() and any(path.glob("[!.]*"))):
             raise InputError(f"{path} exists and is not a run. Choose a new or empty folder.")
-        self._record = {"format": FORMAT, "settings": settings, "model": None, "versions": library_versions()}
+        self._record: dict[str, Any] = {
+            "format": FORMAT,
+            "settings": settings,
+            "model": None,
+            "versions": library_versions(),
+        }
         if (path / RUN_FILE).exists():
             self._record = _read_record(path)
             before = self._record["settings"]

@@ -19,14 +19,14 @@ _COLUMNS = _REQUIRED | {f"action/token_{d}_entropy": f"entropy_{d}" for d in ran
 def read_safe_folder(folder: Path) -> Dataset:
     tables = [path for path in folder.iterdir() if path.suffix.lower() == ".csv"]
     found = sorted(
-        (*map(int, match.groups()), path) for path in tables if (match := _FILE.fullmatch(path.name))
+        (list(map(int, match.groups())), path) for path in tables if (match := _FILE.fullmatch(path.name))
     )
     if not found:
         raise InputError(
             f"{folder} is not a run (it has no run.json), and has no SAFE files named like "
             "task0--ep0--succ1.csv. To read a table, name the file itself."
         )
-    episodes = [_read_episode(path, task, bool(success)) for task, _, success, path in found]
+    episodes = [_read_episode(path, task, bool(success)) for (task, _, success), path in found]
     notes = [f'{folder}: SAFE\'s files hold no instructions, so the tasks are named "task 0", "task 1"...']
     if skipped := len(tables) - len(found):
         notes.append(f"{folder}: {skipped} CSV files with other names were not read.")

@@ -98,7 +98,8 @@ def _study(dataset: Dataset, rate: float, seed: int) -> tuple[Comparison, dict[s
             raise InputError(
                 f"The study holds a tenth of a suite out, so a false-alarm rate of {rate:g} takes "
                 f"{math.ceil(successes_needed(rate) / 0.9)} successes, and {suite} has "
-                f"{(~failed(episodes)).sum()}. Record more episodes, raise --false-alarms, or evaluate a --guard."
+                f"{(~failed(episodes)).sum()}. Record more episodes, raise --false-alarms, "
+                "or evaluate a --guard."
             )
         untuned = {"sign flips": streaming(flips(episodes[0].dof))}
         untuned |= entropy_methods() if has_entropy(episodes) else {}

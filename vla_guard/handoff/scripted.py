@@ -19,6 +19,9 @@ HOVER = 0.06
 class ScriptedOperator:
     """Takes over at an alarm and finishes the task: approach, grasp, carry, release, and retry if need be."""
 
+    _trail: list[Array]
+    _slipping: int
+
     def __init__(self) -> None:
         self._reset()
 
@@ -41,7 +44,7 @@ class ScriptedOperator:
         return Command(Request.TAKE_OVER, motion, grip)
 
     def _reset(self) -> None:
-        self._trail: list[Array] = []
+        self._trail = []
         self._failed: list[float] = []
         self._yaw: float | None = None
         self._closing = self._waiting = 0

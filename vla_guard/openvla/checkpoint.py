@@ -29,8 +29,10 @@ def load_checkpoint(
     folder = _locate(checkpoint)
     config = _read_config(folder)
     tokenizer = Tokenizer.from_file(str(_require(folder / "tokenizer.json")))
+    if (space := tokenizer.token_to_id("▁")) is None:
+        raise InputError(f"{folder} does not hold Llama's tokenizer, which OpenVLA's prompt is written for.")
     with weightless():
-        model = OpenVLA(config, tokenizer.token_to_id("▁"), fast)
+        model = OpenVLA(config, space, fast)
     model.name_or_path = str(checkpoint)
     model.processor = Processor(tokenizer, _read_json(folder / "preprocessor_config.json"))
     # A fine-tune's config.json still holds its base model's statistics.

@@ -87,7 +87,7 @@ def checkpoint_name(parameter: str) -> str:
 def weightless() -> Iterator[None]:
     """Build modules whose parameters take no memory, but whose buffers (RoPE's) are real."""
 
-    def to_meta(module: nn.Module, name: str, parameter: nn.Parameter) -> nn.Parameter:
+    def to_meta(module: nn.Module, name: str, parameter: nn.Parameter) -> Any:
         return nn.Parameter(parameter.to("meta"))
 
     handle = nn.modules.module.register_module_parameter_registration_hook(to_meta)

@@ -45,7 +45,6 @@ def play(
         # Threads that share a core with a simulator spin against it, and are many times slower than one.
         torch.set_num_threads(max(1, min(torch.get_num_threads(), cpu_count() - max(processes, 1))))
     host = Host(plan.senses, plan.assets)
-    workers = [ProcessWorker(host) for _ in range(processes)] or [Worker(host)]
-    yield from Loop(plan, policy, take_job or JobQueue(jobs).take, batch_size, operator, watch).play(
-        [*workers]
-    )
+    workers: list[Worker] = [ProcessWorker(host) for _ in range(processes)]
+    loop = Loop(plan, policy, take_job or JobQueue(jobs).take, batch_size, operator, watch)
+    yield from loop.play(workers or [Worker(host)])

@@ -19,6 +19,7 @@ class HighestScorer(Scorer):
     """
 
     kind = "highest"
+    _steps_high: list[int]
 
     def __init__(self, parts: Sequence[Scorer], scales: Sequence[float]) -> None:
         if not 1 <= len(parts) <= MAX_PARTS or len(parts) != len(scales):

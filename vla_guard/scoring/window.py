@@ -35,9 +35,9 @@ class WindowScorer(Scorer):
             raise InputError(f"alpha must be from 0 to 1, not {alpha!r}.")
         if beta is not None and not (len(beta) and all(0 <= weight < LARGEST_VALUE for weight in beta)):
             raise InputError(f"beta must hold a weight of 0 or more for each axis, not {beta!r}.")
-        self.window = int(window)
-        self.alpha = None if alpha is None else float(alpha)
-        self.beta = None if beta is None else [float(weight) for weight in beta]
+        self.window: int = int(window)
+        self.alpha: float | None = None if alpha is None else float(alpha)
+        self.beta: list[float] | None = None if beta is None else [float(weight) for weight in beta]
         self.reset()
 
     def reset(self) -> None:
