@@ -3,7 +3,6 @@ its defaults, 10 + 40 evaluations and a numpy objective that scores one episode 
 
 import time
 import warnings
-from functools import partial
 
 import numpy as np
 from bayes_opt import BayesianOptimization
@@ -41,13 +40,16 @@ def ours(data: Dataset, seed: int) -> float:
     return calibration_auroc(data, calibrate(data, method="paper", seed=seed).guard.scorer)
 
 
-def run(data: Dataset | None = None) -> None:
+def run() -> None:
     figures = np.zeros((5, 2, 2))
     for seed, row in enumerate(figures):
-        episodes = data or make_dataset(250, limit=220, tasks=10, seed=seed)
-        for side, search in zip(row, (partial(ours, episodes), partial(baseline, episodes))):
+        data = make_dataset(250, limit=220, tasks=10, seed=seed)
+        # A third of the labels are made wrong, or every search would reach an AUROC of 1.
+        for episode in data.episodes[::3]:
+            episode.success = not episode.success
+        for side, search in zip(row, (ours, baseline)):
             started = time.perf_counter()
-            side[:] = search(seed), time.perf_counter() - started
+            side[:] = search(data, seed), time.perf_counter() - started
     (our_auroc, our_time), (their_auroc, their_time) = figures.mean(axis=0)
     compare("calibrate", our_time, their_time)
     print(f"- calibration AUROC: {our_auroc:.4f} against {their_auroc:.4f}")

@@ -41,9 +41,11 @@ def guarded_step(rows: list[Tensor], window: int) -> Callable[[], object]:
 
 
 def run() -> None:
-    rows = list(torch.randn(7, 1, 32064, generator=torch.Generator().manual_seed(0)))
+    rows = list(torch.randn(7, 32064, generator=torch.Generator().manual_seed(0)))
+    # As `generate` hands them to SAFE.
+    batched = [row[None] for row in rows]
     safe, short, long = interleaved(
-        lambda: safe_step(rows), guarded_step(rows, 10), guarded_step(rows, 10_000), number=2000
+        lambda: safe_step(batched), guarded_step(rows, 10), guarded_step(rows, 10_000), number=2000
     )
     compare("the paper's score", short, safe)
     print(

@@ -115,6 +115,7 @@ def test_entropy_is_shannons_whatever_the_offset(logits, offset):
     shares = np.exp(logits) / np.exp(logits).sum(axis=1, keepdims=True)
     expected = -(shares * np.log(shares)).sum(axis=1)
     np.testing.assert_allclose(action_entropy(logits + offset), expected, atol=1e-9)
+    np.testing.assert_allclose(action_entropy(logits.astype(np.float32)), expected, atol=1e-5)
 
 
 def test_entropy_of_masked_and_broken_logits():

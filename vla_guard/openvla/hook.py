@@ -35,13 +35,13 @@ class LogitHook:
         if kwargs.get("action_head") is not None:
             raise InputError(OFT_REFUSAL)
         rows: list[Tensor] = []
-        saw_image = False
+        saw_image, sequences = False, 1
 
         def on_logits(module: Any, inputs: Any, logits: Tensor) -> None:
-            nonlocal saw_image
-            saw_image |= logits.shape[1] > IMAGE_PATCHES
+            nonlocal saw_image, sequences
+            saw_image, sequences = saw_image or logits.shape[1] > IMAGE_PATCHES, len(logits)
             # A view would keep the whole prefill's logits alive, and show later edits to them.
-            rows.append(logits.detach()[:, -1].clone())
+            rows.append(logits.detach()[0, -1].clone())
 
         def on_image(module: Any, inputs: Any, features: Tensor) -> None:
             nonlocal saw_image
@@ -55,36 +55,33 @@ class LogitHook:
             action = self._model.predict_action(*args, **kwargs)
         if isinstance(action, tuple):
             raise InputError(OFT_REFUSAL)
-        if fault := _call_fault(rows, len(action), saw_image):
+        if fault := _call_fault(len(rows), sequences, len(action), saw_image):
             return Prediction(action, None, fault)
-        ids = generated[-1][0, -len(rows) :] if generated else torch.cat(rows).argmax(dim=1)
+        ids = generated[-1][0, -len(rows) :] if generated else torch.stack(rows).argmax(dim=1)
         return Prediction(action, *read_rows(rows, ids, self._tokens))
 
 
 def read_rows(rows: list[Tensor], ids: Tensor, tokens: ActionTokens) -> tuple[Array, str | None]:
-    """The entropy of each (1, vocabulary) row and any fault in the chosen `ids`, in one copy to the host."""
-    start, end = tokens.start, tokens.end
-    pieces = [row[:, start:end] for row in rows]
+    """The entropy of each row of logits and any fault in the chosen `ids`, in one copy to the host."""
+    bins, dof = slice(tokens.start, tokens.end), len(rows)
     # Joining half-precision logits with float32 ids promotes them all, and keeps the ids exact.
-    pieces.append(ids.to(rows[0].device, torch.float32)[None])
-    on_host = torch.cat(pieces, dim=1).cpu().numpy()
-    logits, chosen = on_host[0, : -len(rows)], on_host[0, -len(rows) :]
-    return action_entropy(logits.reshape(len(rows), -1)), tokens.fault(chosen.astype(np.int64).tolist())
+    on_host = torch.cat([*(row[bins] for row in rows), ids.to(rows[0].device, torch.float32)]).cpu().numpy()
+    return action_entropy(on_host[:-dof].reshape(dof, -1)), tokens.fault(on_host[-dof:].tolist())
 
 
 def output_head(model: Any) -> Any:
     return model.language_model.lm_head
 
 
-def _call_fault(rows: list[Tensor], dof: int, saw_image: bool) -> str | None:
-    if not rows:
+def _call_fault(calls: int, sequences: int, dof: int, saw_image: bool) -> str | None:
+    if not calls:
         return "the hook never fired, so the action did not come from the model's output head"
     if not saw_image:
         return "the model never saw the image: pixel_values is missing, or transformers is 4.54 or later"
-    if len(rows) < dof:
-        return f"the model ended early, after {len(rows)} of {dof} tokens, and prompt tokens became actions"
-    if len(rows) > dof or len(rows[0]) > 1:
-        return f"the output head ran {len(rows)} times on {len(rows[0])} sequences, not {dof} times on one"
+    if calls < dof:
+        return f"the model ended early, after {calls} of {dof} tokens, and prompt tokens became actions"
+    if calls > dof or sequences > 1:
+        return f"the output head ran {calls} times on {sequences} sequences, not {dof} times on one"
     return None
 
 

@@ -43,11 +43,12 @@ class ActionTokens:
         low, high = np.array(stats["q01"]), np.array(stats["q99"])
         return np.where(stats.get("mask", True), 0.5 * (normalised + 1) * (high - low) + low, normalised)
 
-    def fault(self, ids: list[int]) -> str | None:
+    def fault(self, ids: list[float]) -> str | None:
         """Names a token that is no action. Decoding would silently clip it to a full-speed move."""
+        start, end = self.start, self.end
         for axis, token in enumerate(ids):
-            if not self.start <= token < self.end:
-                return f"the model chose token {token} for axis {axis}, which is outside the action range"
+            if not start <= token < end:
+                return f"the model chose token {token:.0f} for axis {axis}, which is outside the action range"
         return None
 
 

@@ -6,8 +6,8 @@ import numpy as np
 
 from vla_guard.actions import Array
 
-# exp() of this is still a normal float, and the floor keeps a masked bin from giving 0 * -inf.
-_FLOOR = -700.0
+# exp() of this is still a normal float32, and the floor keeps a masked bin from giving 0 * -inf.
+_FLOOR = -80.0
 
 
 def action_entropy(logits: Any) -> Array:
@@ -16,10 +16,14 @@ def action_entropy(logits: Any) -> Array:
     Pass the 256 action bins alone, which for OpenVLA are `logits[..., 31744:32000]`.
     """
     if hasattr(logits, "detach"):
-        logits = logits.detach().cpu().double()
-    values = np.asarray(logits, dtype=np.float64)
+        logits = logits.detach().cpu()
+        logits = (logits.float() if logits.element_size() < 4 else logits).numpy()
+    values = np.asarray(logits)
+    # Single precision is right to a millionth of a nat, and much faster.
+    if values.dtype != np.float32:
+        values = values.astype(np.float64)
     with np.errstate(invalid="ignore"):
-        shifted = np.maximum(values - values.max(axis=-1, keepdims=True), _FLOOR)
-    weights = np.exp(shifted)
-    total = weights.sum(axis=-1)
-    return np.log(total) - (weights * shifted).sum(axis=-1) / total
+        shifted = values - np.maximum.reduce(values, axis=-1, keepdims=True)
+    weights = np.exp(np.maximum(shifted, _FLOOR, out=shifted))
+    total = np.add.reduce(weights, axis=-1)
+    return (np.log(total) - np.einsum("...i,...i", weights, shifted) / total).astype(np.float64)
