@@ -42,7 +42,11 @@ def compare_with_stock(model: OpenVLA, batch_size: int) -> float:
 
 
 def run() -> None:
-    if reference := os.environ.get("VLA_GUARD_REFERENCE"):
-        compare_with_stock(openvla.load(Path(reference, "openvla-golden", "tiny-openvla"), "cpu"), 8)
-    else:
+    if not (reference := os.environ.get("VLA_GUARD_REFERENCE")):
         print("- not run: set VLA_GUARD_REFERENCE")
+        return
+    model = openvla.load(Path(reference, "openvla-golden", "tiny-openvla"), "cpu")
+    for threads in (os.cpu_count() or 1, 1):
+        torch.set_num_threads(threads)
+        print(f"Threads for each side: {threads}")
+        compare_with_stock(model, 16)

@@ -39,11 +39,11 @@ def decode_plainly(
     embeds = network.embed(torch.tensor([prompt], device=pixel_values.device), pixel_values[None])
     cache, packed = None, []
     for _ in range(dof):
-        # The cache goes by position, since transformers has renamed that argument.
+        # The cache goes in and comes out by position, since transformers has renamed it.
         output = llama(None, None, None, cache, inputs_embeds=embeds, use_cache=use_cache)
-        logits = network.get_output_embeddings()(output.last_hidden_state[:, -1:])[:, -1]
+        logits = network.get_output_embeddings()(output[0][:, -1:])[:, -1]
         chosen = choose(logits)
         packed.append(pack(logits, chosen, tokens))
         latest = llama.embed_tokens(chosen)
-        cache, embeds = output.past_key_values, latest if use_cache else torch.cat([embeds, latest], dim=1)
+        cache, embeds = (output[1], latest) if use_cache else (None, torch.cat([embeds, latest], dim=1))
     return torch.cat(packed)

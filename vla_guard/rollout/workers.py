@@ -1,6 +1,5 @@
 """A simulator in this process or in one of its own, behind the same futures."""
 
-import atexit
 import multiprocessing
 import os
 import signal
@@ -47,10 +46,10 @@ class Worker:
     def __init__(self, host: Host) -> None:
         self._host = host
 
-    def call(self, method: str, argument: Any) -> Future[Any]:
+    def call(self, method: str, *arguments: Any) -> Future[Any]:
         future: Future[Any] = Future()
         try:
-            future.set_result(getattr(self._host, method)(argument))
+            future.set_result(getattr(self._host, method)(*arguments))
         except Exception as error:
             future.set_exception(error)
         return future
@@ -64,13 +63,13 @@ class ProcessWorker(Worker):
 
     _pool: ProcessPoolExecutor | None = None
 
-    def call(self, method: str, argument: Any) -> Future[Any]:
+    def call(self, method: str, *arguments: Any) -> Future[Any]:
         # Spawned, since neither CUDA nor a GL context survives a fork.
         self._pool = self._pool or ProcessPoolExecutor(
             1, multiprocessing.get_context("spawn"), _start, (self._host,)
         )
         try:
-            return self._pool.submit(_call, method, argument)
+            return self._pool.submit(_call, method, *arguments)
         except BrokenProcessPool as error:
             future: Future[Any] = Future()
             future.set_exception(error)
@@ -78,7 +77,9 @@ class ProcessWorker(Worker):
 
     def close(self) -> None:
         if self._pool:
-            self._pool.shutdown(wait=False, cancel_futures=True)
+            # Left to the interpreter's exit, the GL context would be freed after its display.
+            self.call("close")
+            self._pool.shutdown(wait=False)
             self._pool = None
 
 
@@ -94,7 +95,6 @@ def _start(host: Host) -> None:
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     # There is a worker for each core already.
     threadpool_limits(1)
-    atexit.register(host.close)
 
 
 def _exit_with_parent() -> None:
@@ -104,5 +104,5 @@ def _exit_with_parent() -> None:
         os._exit(1)
 
 
-def _call(method: str, argument: Any) -> Any:
-    return getattr(_host, method)(argument)
+def _call(method: str, *arguments: Any) -> Any:
+    return getattr(_host, method)(*arguments)
