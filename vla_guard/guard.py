@@ -17,6 +17,9 @@ from vla_guard.scoring.scorer import Scorer, read_step, task_key, value_fault
 if TYPE_CHECKING:
     from vla_guard.openvla.guarded import GuardedPolicy
 
+# How the reason begins when a step could not be trusted or scored.
+FAULT = "fault:"
+
 
 class Verdict(NamedTuple):
     """What the guard makes of the latest action, before it is executed.
@@ -164,7 +167,7 @@ class Guard:
         step, reason = last.step + 1, last.reason
         fires = not last.alarm and bool(fault or not score <= last.threshold)
         if fires:
-            reason = f"fault: {fault}" if fault else self._reason(step)
+            reason = f"{FAULT} {fault}" if fault else self._reason(step)
         kept = None if nats is None else np.array(nats)
         # Latched first, so that a callback which raises or hangs cannot leave the alarm unset.
         self.verdict = verdict = Verdict(

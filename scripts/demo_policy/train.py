@@ -77,7 +77,10 @@ def build_network() -> Network:
 def action_loss(logits: Tensor, targets: Tensor) -> Tensor:
     """Cross-entropy that gives a translation's neighbouring bins part of the credit."""
     blur = torch.tensor([3.0] * 3 + [0.01] * 4)[:, None]
-    nearness = -(((torch.arange(logits.shape[-1]) - targets[..., None]) / blur) ** 2) / 2
+    ids = torch.arange(logits.shape[-1])
+    nearness = -(((ids - targets[..., None]) / blur) ** 2) / 2
+    # Past the outermost bins lie tokens that are no actions, and choosing one is a fault.
+    nearness[..., (ids < TOKENS.start) | (ids >= TOKENS.end)] = -torch.inf
     return nn.functional.cross_entropy(logits.flatten(0, 1), nearness.softmax(-1).flatten(0, 1))
 
 

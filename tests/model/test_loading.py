@@ -28,7 +28,6 @@ def test_a_hub_id_resolves_through_the_hubs_cache(folder, tmp_path, monkeypatch)
     (repository / "refs").mkdir()
     (repository / "refs" / "main").write_text("a" * 40)
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(repository.parent))
-    monkeypatch.setattr("huggingface_hub._snapshot_download.HF_HUB_CACHE", str(repository.parent), False)
     assert openvla.load("someone/policy", "cpu").name_or_path == "someone/policy"
     with pytest.raises(SetupError, match="could not be downloaded"):
         openvla.load("someone/else", "cpu")

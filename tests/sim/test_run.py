@@ -17,6 +17,7 @@ from vla_guard import read_episodes
 from vla_guard.cli import main
 from vla_guard.episodes import Outcome
 from vla_guard.episodes.episode_file import read_episode
+from vla_guard.openvla.tokens import ActionTokens
 from vla_guard.rollout.policies import ModelPolicy
 from vla_guard.rollout.workers import Host
 from vla_guard.sim.suites import checkpoint_location
@@ -24,6 +25,7 @@ from vla_guard.sim.suites import checkpoint_location
 RUN = ("run", "--suite", "demo", "--episodes", "4", "--max-steps", "25", "--checkpoint")
 RUN += (checkpoint_location("demo"), "--device", "cpu")
 ONE = ("run", "--suite", "demo", "--tasks", "0", "--episodes", "1", "--out", "run")
+ON_LOOPBACK = {"node_ip_address": "127.0.0.1", "object_store_memory": 100 << 20}
 
 
 @pytest.fixture(scope="module")
@@ -77,9 +79,6 @@ def test_ray_gives_the_same_episodes_though_a_player_dies(start, left_alone, tmp
     assert_same_episodes(tmp_path, left_alone)
 
 
-ON_LOOPBACK = {"node_ip_address": "127.0.0.1", "object_store_memory": 100 << 20}
-
-
 def test_rows_of_a_batch_keep_their_own_guards(cli, timer_guard):
     result = cli(*RUN, "--workers", 2, "--batch-size", 2, "--guard", timer_guard(6), "--out", "run", "--json")
     assert [(e["outcome"], e["steps"]) for e in result.json["episodes"]] == [("stopped", 6)] * 8
@@ -104,6 +103,12 @@ def test_a_crash_is_no_failure_and_is_played_again(cli, monkeypatch, owner, meth
     (crash,) = read_episodes("run").episodes
     assert crash.outcome is Outcome.CRASHED and "ZeroDivisionError" in crash.error
     assert cli(*ONE, "--max-steps", 3, "--json").json["outcomes"] == {"failure": 1}
+
+
+def test_a_fault_of_the_model_is_recorded_with_no_guard(cli, monkeypatch):
+    monkeypatch.setattr(ActionTokens, "fault", lambda tokens, ids: "a stray token")
+    assert cli(*ONE, "--max-steps", 3, "--json").json["outcomes"] == {"failure": 1}
+    assert "1 episodes had a fault of the model" in read_episodes("run").notes[0]
 
 
 def test_logging_an_alarm_changes_nothing(cli, timer_guard):

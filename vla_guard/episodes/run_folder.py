@@ -13,6 +13,7 @@ from vla_guard.episodes.episode_file import FORMAT, check_format, read_episode, 
 from vla_guard.episodes.record import Dataset, Episode, Outcome
 from vla_guard.errors import InputError
 from vla_guard.files import write_atomically
+from vla_guard.guard import FAULT
 from vla_guard.provenance import ModelIdentity
 
 RUN_FILE = "run.json"
@@ -75,9 +76,12 @@ def read_run(path: Path) -> Dataset:
     model = _read_record(path)["model"]
     episodes = _read_episodes(path)
     crashed = sum(episode.outcome is Outcome.CRASHED for episode in episodes)
-    notes = (
-        [f"{path}: {crashed} crashed episodes count as neither successes nor failures."] if crashed else []
-    )
+    faulty = sum(any(alarm.reason.startswith(FAULT) for alarm in episode.alarms) for episode in episodes)
+    counts = {
+        "crashed, and count as neither successes nor failures": crashed,
+        "had a fault of the model, at which any guard alarms whatever its false-alarm rate": faulty,
+    }
+    notes = [f"{path}: {count} episodes {what}." for what, count in counts.items() if count]
     return Dataset(episodes, model and ModelIdentity(**model), gripper_open=-1, notes=notes)
 
 

@@ -44,7 +44,7 @@ class Attempt:
         self._alarms: list[Alarm] = []
         self._assisted_steps = 0
         self._limit = plan.max_steps or max(SUITES[job.scene.suite].step_limit, len(job.recorded or ()))
-        # A person can take over with no guard, so a guard that never alarms stands in.
+        # With no guard, one that alarms only at the model's faults stands in, so that those are recorded.
         self.guard = (plan.guard or Guard(TimerScorer(), np.inf)).copy(self._on_alarm)
         self._handoff = None
         if plan.on_alarm == "handoff":
@@ -70,9 +70,10 @@ class Attempt:
         if prediction:
             self._proposed, entropy, fault = prediction
             self.proposals += 1
-            if self._plan.guard:
-                score = self.guard.update(self._proposed, entropy, fault=fault, converted=True).score
-            if self._plan.checkpoint and not self._alarms and not np.isfinite(np.asarray(entropy)).all():
+            judged = entropy if self._plan.guard else None
+            score = self.guard.update(self._proposed, judged, fault=fault, converted=True).score
+            withheld = self.guard.verdict.alarm and (self.stopped or self._handoff)
+            if self._plan.checkpoint and not withheld and not np.isfinite(np.asarray(entropy)).all():
                 raise ArithmeticError("the model's logits are NaN")
         elif self.control is Control.AUTONOMOUS:
             return None
@@ -135,7 +136,7 @@ class Attempt:
         self._alarms.append(
             Alarm(len(self), verdict.score, verdict.threshold, reason, self._proposed.tolist())
         )
-        self.stopped = self._plan.on_alarm == "stop"
+        self.stopped = self._plan.guard is not None and self._plan.on_alarm == "stop"
 
     def _shoot(self) -> None:
         if self._plan.video and self.observation.view is not None:
