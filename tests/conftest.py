@@ -17,7 +17,8 @@ if find_spec("hypothesis"):
 # Small models are fastest on one thread, and the tests themselves run side by side.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ.setdefault("LP_NUM_THREADS", "1")
-os.environ["HF_HUB_OFFLINE"] = "1"
+# No test leaves loopback. Despite its name, the last of these keeps Ray there on Linux too.
+os.environ.update(HF_HUB_OFFLINE="1", RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0")
 
 
 def folder_in(variable, what):

@@ -17,6 +17,7 @@ from vla_guard.handoff import Control
 from vla_guard.handoff.browser import BrowserOperator
 from vla_guard.rollout import Job, Plan, play
 from vla_guard.scoring import Scorer
+from vla_guard.sim.interface import Senses
 
 expect.set_options(timeout=90_000)
 
@@ -39,8 +40,9 @@ def operator():
 
 
 @pytest.fixture
-def robot(operator):
+def robot(operator, monkeypatch):
     """An episode running in the background, with its latest attempt in view."""
+    monkeypatch.setattr(Plan, "senses", Senses(image=True, view=True, layout=True))
     robot, ending = SimpleNamespace(attempt=None), threading.Event()
 
     def watch(attempt):

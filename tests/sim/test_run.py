@@ -9,7 +9,6 @@ import imageio_ffmpeg
 import numpy as np
 import psutil
 import pytest
-import ray
 from PIL import Image
 from ray.cluster_utils import Cluster
 
@@ -25,7 +24,6 @@ from vla_guard.sim.suites import checkpoint_location
 RUN = ("run", "--suite", "demo", "--episodes", "4", "--max-steps", "25", "--checkpoint")
 RUN += (checkpoint_location("demo"), "--device", "cpu")
 ONE = ("run", "--suite", "demo", "--tasks", "0", "--episodes", "1", "--out", "run")
-ON_LOOPBACK = {"node_ip_address": "127.0.0.1", "object_store_memory": 100 << 20}
 
 
 @pytest.fixture(scope="module")
@@ -64,18 +62,24 @@ def test_workers_give_the_same_episodes_though_one_dies(start, left_alone, tmp_p
     assert_same_episodes(tmp_path, left_alone)
 
 
-def test_ray_gives_the_same_episodes_though_a_player_dies(start, left_alone, tmp_path, assert_same_episodes):
-    # The head has no cores, so the checkpoint has to travel to the other node.
-    cluster = Cluster(True, head_node_args={"num_cpus": 0, "include_dashboard": False, **ON_LOOPBACK})
-    try:
-        cluster.add_node(num_cpus=2, **ON_LOOPBACK)
-        process = start(*RUN, "--ray", cluster.address, "--out", tmp_path)
-        wait_for_an_episode(process, tmp_path)
-        next(p for p in psutil.Process().children(recursive=True) if "ray::Player" in p.name()).kill()
-        assert process.wait() == 0
-    finally:
-        ray.shutdown()
-        cluster.shutdown()
+@pytest.fixture
+def cluster(monkeypatch):
+    """Two nodes. The head has no cores, so the checkpoint has to travel to the other."""
+    # Ray's dashboard asks the clouds' metadata services where it is, even with usage statistics off.
+    monkeypatch.setattr("ray._private.node.Node.start_api_server", lambda *_, **__: None)
+    cluster = Cluster()
+    for cores in (0, 2):
+        cluster.add_node(num_cpus=cores, include_dashboard=False, object_store_memory=100 << 20)
+    assert cluster.address.startswith("127.0.0.1:")
+    yield cluster
+    cluster.shutdown()
+
+
+def test_ray_gives_the_same_though_a_player_dies(start, cluster, left_alone, tmp_path, assert_same_episodes):
+    process = start(*RUN, "--ray", cluster.address, "--out", tmp_path)
+    wait_for_an_episode(process, tmp_path)
+    next(child for child in psutil.Process().children(recursive=True) if "ray::Player" in child.name()).kill()
+    assert process.wait() == 0
     assert_same_episodes(tmp_path, left_alone)
 
 
