@@ -8,7 +8,7 @@ import torch
 
 from scripts.stock_openvla import StockOpenVLA
 from vla_guard import Guard, WindowScorer, openvla
-from vla_guard.openvla.network import CONFIG_7B, Network, checkpoint_name
+from vla_guard.openvla.network import CONFIG_7B, Network, checkpoint_name, weightless
 from vla_guard.openvla.processor import prompt_for
 from vla_guard.openvla.tokens import ActionTokens
 
@@ -70,7 +70,7 @@ def test_libero_images_are_within_one_grey_level_of_tensorflows(golden):
 
 
 def test_the_7b_configuration_has_the_real_tensors(golden):
-    with torch.device("meta"):
+    with weightless():
         tensors = Network(CONFIG_7B).state_dict()
     shapes = {checkpoint_name(name): list(tensor.shape) for name, tensor in tensors.items()}
     assert shapes == json.loads((golden / "real_7b_shapes.json").read_text())
