@@ -53,7 +53,7 @@ def test_a_table_reads_the_same_however_it_was_saved(tmp_path_factory, separator
     if "comma" in habits and separator == ";":
         rows = [[cell.replace(".", ",") for cell in row] for row in rows]
     if "blank" in habits:
-        rows = [[], *rows[:5], [""] * len(header), *rows[5:], [], []]
+        rows = [[], *rows[:5], [""] * len(header), *rows[5:], [" "], ["", ""], []]
     lines = ["Monday's episodes, second try", ""] * ("title" in habits) + [
         *map(separator.join, [header, *rows])
     ]

@@ -1,6 +1,7 @@
 """A CSV or Parquet file as Arrow batches under tidy column names, however the file was saved."""
 
 import csv
+import mmap
 import re
 from collections.abc import Callable, Iterator
 from itertools import islice
@@ -17,6 +18,7 @@ from vla_guard.errors import InputError
 
 MAX_LINES_ABOVE_HEADER, MAX_LINE = 50, 1 << 17
 SEPARATORS = ",;\t|"
+_BLANK_ROW = re.compile(rf"\n[ {SEPARATORS}]+(?=[\r\n]|\Z)".encode())
 
 # From a header as the file has it to the name to read that column under, or None to skip it.
 Rename = Callable[[str], str | None]
@@ -76,33 +78,32 @@ def _find_header(path: Path, rename: Rename) -> tuple[int, str, list[str]]:
 def _csv_batches(path: Path, rename: Rename) -> Iterator[tuple[dict[str, Any], Array]]:
     header_line, separator, headers = _find_header(path, rename)
     chosen = {name: str(index) for name, index in _choose(path, headers, rename).items()}
-    blank_lines: list[int] = []
-
-    def skip_if_blank(row: Any) -> str:
-        blank_lines.append(row.number)
-        return "error" if row.text.strip(separator + " \t") else "skip"
-
     names = [str(index) for index in range(len(headers))]
     with pyarrow.csv.open_csv(
-        path,
+        _with_blank_rows_emptied(path),
         # Rows have numbers only when one thread reads them.
         pyarrow.csv.ReadOptions(
             use_threads=False, block_size=1 << 22, skip_rows=header_line, column_names=names
         ),
-        pyarrow.csv.ParseOptions(
-            delimiter=separator,
-            newlines_in_values=True,
-            ignore_empty_lines=False,
-            invalid_row_handler=skip_if_blank,
-        ),
+        pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=True, ignore_empty_lines=False),
         pyarrow.csv.ConvertOptions(
             include_columns=list(chosen.values()), column_types=dict.fromkeys(names, pa.string())
         ),
     ) as reader:
         first = header_line + 1
         for batch in reader:
-            lines = first + np.arange(len(batch))
-            kept_before = np.array(blank_lines, dtype=int) - np.arange(len(blank_lines))
-            columns = {name: batch[index] for name, index in chosen.items()}
-            yield columns, lines + np.searchsorted(kept_before, lines, side="right")
+            yield {name: batch[index] for name, index in chosen.items()}, first + np.arange(len(batch))
             first += len(batch)
+
+
+def _with_blank_rows_emptied(path: Path) -> Any:
+    """Arrow takes an empty line, but not one with only spaces or too few separators.
+
+    It is handed no Python callback or buffer: its threads free those late, and abort an exiting process.
+    """
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        if not _BLANK_ROW.search(content):
+            return path
+        cleaned = pa.BufferOutputStream()
+        cleaned.write(_BLANK_ROW.sub(b"\n", content))
+    return pa.BufferReader(cleaned.getvalue())

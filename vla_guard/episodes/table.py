@@ -17,6 +17,7 @@ REQUIRED = ("episode", "task", "success", "step", "action_0")
 POSITION = ["eef_x", "eef_y", "eef_z"]
 _TEXT = ("episode", "task", "success", "suite", "outcome")
 _KNOWN = re.compile(rf"{'|'.join(_TEXT)}|step|task_id|init_state|scene_draw|eef_[xyz]|(action|entropy)_\d+")
+_WHOLE_NUMBER = re.compile(r"(0|[1-9]\d{0,17})([.,]0)?")
 _SUCCESS = {
     **dict.fromkeys(("1", "1.0", "1,0", "true", "yes", "success"), 1),
     **dict.fromkeys(("0", "0.0", "0,0", "false", "no", "failure"), 0),
@@ -46,7 +47,7 @@ def read_table(path: Path) -> Dataset:
         )
         episodes.append(
             Episode(
-                name=int(name) if re.fullmatch(r"0|[1-9]\d{0,17}", name) else name,
+                name=int(number[1]) if (number := _WHOLE_NUMBER.fullmatch(name)) else name,
                 task=task,
                 outcome=_NOT_LABELS.get(outcome, Outcome.SUCCESS if success[start] else Outcome.FAILURE),
                 success=bool(success[start]),
