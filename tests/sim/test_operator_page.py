@@ -52,7 +52,7 @@ def robot(operator, monkeypatch):
 
     plan = Plan("demo", guard=Guard(Carrying(), 12), on_alarm="handoff", operator_timeout=600)
     with ThreadPoolExecutor(1) as pool:
-        robot.results = pool.submit(list, play([Job("live", Scene("demo", 0, 0, 0))], plan, operator, watch))
+        robot.results = pool.submit(list, play([Job("live", Scene("demo", 0, 3, 0))], plan, operator, watch))
         yield robot
         ending.set()
 
