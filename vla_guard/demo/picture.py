@@ -26,6 +26,7 @@ def draw_scores(episodes: list[Episode], films: list[list[Shot]], threshold: flo
             plot.plot(last, scores[last], "o", color=colour)
         panel.imshow(Image.open(io.BytesIO(film[-1].jpeg)))
         panel.set_title(title, color=colour, fontsize=11)
+        panel.text(0.5, -0.03, f'"{episode.task}"', transform=panel.transAxes, ha="center", va="top")
     for panel in panels:
         panel.set_axis_off()
     plot.set(xlabel="step", ylabel="risk score", ylim=(0, None))

@@ -144,4 +144,4 @@ class Attempt:
                 "success" if self.observation.success else "stopped" if self.stopped else self.control.value
             )
             verdict = self.guard.verdict if self._plan.guard else None
-            self.shots.append(Shot(to_jpeg(self.observation.view), len(self), status, verdict))
+            self.shots.append(Shot(to_jpeg(self.observation.view), self.task, len(self), status, verdict))

@@ -4,19 +4,21 @@ import io
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
+from textwrap import shorten
 from typing import NamedTuple
 
 from PIL import Image, ImageDraw, ImageFont
 
 from vla_guard.guard import Verdict
 
-FPS, WIDTH, FOOTER = 20, 384, 48
+FPS, WIDTH, FOOTER = 20, 384, 64
 # Where along the bar the threshold stands.
 THRESHOLD_AT = 0.75
 
 
 class Shot(NamedTuple):
     jpeg: bytes
+    task: str
     step: int
     status: str
     verdict: Verdict | None
@@ -45,9 +47,11 @@ def draw(shot: Shot) -> Image.Image:
     frame.paste(Image.open(io.BytesIO(shot.jpeg)).resize((WIDTH, WIDTH), Image.Resampling.BICUBIC))
     pen, verdict = ImageDraw.Draw(frame), shot.verdict
     alarm = "   ALARM" if verdict and verdict.alarm else ""
-    pen.text((10, WIDTH + 5), f"step {shot.step}   {shot.status}{alarm}", "white", ImageFont.load_default(15))
+    pen.text((10, WIDTH + 5), shorten(shot.task, 62), "#9aa4b1", ImageFont.load_default(13))
+    status = f"step {shot.step}   {shot.status}{alarm}"
+    pen.text((10, WIDTH + 22), status, "white", ImageFont.load_default(15))
     if verdict and verdict.threshold > 0:
-        span, top = WIDTH - 20, WIDTH + 29
+        span, top = WIDTH - 20, WIDTH + 46
         filled = span * max(0.0, min(1.0, THRESHOLD_AT * verdict.score / verdict.threshold))
         pen.rectangle((10, top, 10 + span, top + 10), "#3a4049")
         pen.rectangle((10, top, 10 + filled, top + 10), "#e5534b" if verdict.alarm else "#539bf5")

@@ -21,7 +21,7 @@ TABLE_HEIGHT, BLOCK_HALF, PLATE_RADIUS, PLATE_HALF = 0.8, 0.02, 0.055, 0.004
 PHYSICS_STEP = 0.005
 # The red block, the blue block and the plate each lie within `spread` metres of these, along x and y.
 HOMES = np.array([[-0.08, -0.08], [-0.08, 0.08], [0.04, 0.0]])
-SPREAD = 0.09
+SPREAD = 0.1
 
 
 class _Tabletop(SingleArmEnv):
