@@ -58,6 +58,15 @@ def test_the_search_is_seeded_and_beats_the_plain_window():
     assert auroc(peaks(tuned), failed(DATA.episodes)) > auroc(peaks(WindowScorer(60)), failed(DATA.episodes))
 
 
+def test_the_search_prints_nothing_when_the_best_point_is_a_corner(capsys):
+    tune(make_dataset(32, dof=1).episodes)
+    assert capsys.readouterr() == ("", "")
+
+
+def test_a_tie_with_the_threshold_never_alarms_by_rounding():
+    assert conformal_threshold(np.full(19, 0.3), 0.05) > 0.1 + 0.2
+
+
 def test_the_default_beats_the_timer_and_lists_the_papers_score(calibration):
     saved = {candidate.name: candidate.steps_saved for candidate in calibration.candidates}
     assert {"timer", "entropy", "tuned entropy"} <= saved.keys()

@@ -35,6 +35,7 @@ def test_the_report_stands_alone_and_shows_text_as_text(study, browser, tmp_path
     page, requests, errors = browser.new_page(), [], []
     page.on("request", lambda request: requests.append(request.url))
     page.on("pageerror", lambda error: errors.append(error))
+    page.on("console", lambda message: errors.append(message.text))
     page.goto((tmp_path / "report.html").as_uri())
     assert page.inner_text("h1") == study.summary
     assert HOSTILE in page.locator(".task").all_inner_texts()

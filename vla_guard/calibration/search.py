@@ -54,6 +54,8 @@ def tune(episodes: list[Episode], seed: int = 0) -> WindowScorer:
             # Near the best point and far from it. Clipping lands some on the edges, where optima often are.
             reach = rng.choice([0.1, 0.3, 1.0], (CANDIDATES, 1))
             points = np.clip(best + reach * rng.normal(size=(CANDIDATES, len(best))), 0, 1)
+            # A repeat would teach nothing, and makes the library print.
+            points = points[[point not in target_space for point in points]]
             return points[self.base_acq(*gp.predict(points, return_std=True)).argmax()]
 
     names = [f"{index:03}" for index in range(2 + peak_scores.dof)]
@@ -63,7 +65,6 @@ def tune(episodes: list[Episode], seed: int = 0) -> WindowScorer:
         SampledBound(kappa=1.0),
         random_state=seed,
         verbose=0,
-        allow_duplicate_points=True,
     )
     optimiser.set_gp_params(kernel=Matern(len(names) ** 0.5 / 2, nu=2.5), optimizer=None, alpha=1e-3)
     optimiser.maximize(RANDOM_TRIALS, GUIDED_TRIALS)

@@ -24,7 +24,9 @@ def conformal_threshold(successes: Array, rate: float) -> float:
             f"{len(successes)}. Record more episodes, or raise --false-alarms."
         )
     rank = math.ceil((len(successes) + 1) * (1 - _exact(rate)))
-    return float(np.partition(successes, rank - 1)[rank - 1])
+    level = float(np.partition(successes, rank - 1)[rank - 1])
+    # Counts tie, and a tie must not alarm because the streaming form rounded its last bit upwards.
+    return level + 1e-9 * max(abs(level), 1e-3)
 
 
 def new_task_threshold(successes: Array, tasks: Array, rate: float) -> float:
@@ -32,7 +34,7 @@ def new_task_threshold(successes: Array, tasks: Array, rate: float) -> float:
     excess = []
     for task in np.unique(tasks):
         others = successes[tasks != task]
-        if len(others) >= successes_needed(rate) and (threshold := conformal_threshold(others, rate)) > 0:
+        if len(others) >= successes_needed(rate) and (threshold := conformal_threshold(others, rate)) > 1e-9:
             excess.extend(successes[tasks == task] / threshold)
     margin = conformal_threshold(np.array(excess), rate) if len(excess) >= successes_needed(rate) else 1.0
     return conformal_threshold(successes, rate) * max(margin, 1.0)

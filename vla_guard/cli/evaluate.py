@@ -56,8 +56,9 @@ def main(args: argparse.Namespace) -> None:
         return
     output.say(evaluation.summary, "bold")
     output.say()
+    headers = ["method", *(name.replace(" ", "\n") for name in COLUMNS)]
     for suite in evaluation.results["suites"]:
-        output.table(("method", *COLUMNS), _rows(suite["methods"]), f"{suite['name']} ({suite['episodes']})")
+        output.table(headers, _rows(suite["methods"]), f"{suite['name']} ({suite['episodes']})")
     output.say(f"Intervals, plots and every episode: {report}")
 
 

@@ -1,5 +1,5 @@
 format: 1
-threshold: 2.3000000000000003
+threshold: 2.3000000023000005
 calibrated_on:
   dof: 7
   successes: 226
@@ -55,7 +55,7 @@ calibrated_on:
     f1a43502702a, f600d51d4f67, f64b389dce9c, f7b668d71ab3, f7b8bfdef0a6, f7d0b9a2f3c9, fb167c5d9f12, fb3eeb69de7a,
     fb5a4b5f11fb, fd02d33e0585, fdb424365e71, fe7be89863b6]
 fallback:
-  threshold: 2.2
+  threshold: 2.2000000022000004
   known_tasks: [put the blue block on the plate, put the red block on the plate]
   score:
     kind: highest

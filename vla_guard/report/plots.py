@@ -36,7 +36,9 @@ def sweeps(sweeps: dict[str, Any]) -> Markup:
     by_window.set(title="SW", xlabel="window", ylabel="AUROC")
     by_alpha.plot(alphas, sweeps["by_alpha"], "o-", color=BLUE)
     by_alpha.set(title="ATR", xlabel="alpha")
-    figure.colorbar(both.pcolormesh(windows, alphas, sweeps["grid"]), label="AUROC")
+    scale: Any = figure.colorbar(both.pcolormesh(windows, alphas, sweeps["grid"]), label="AUROC")
+    # The page's security policy allows no images, embedded ones included.
+    scale.solids.set(rasterized=False, edgecolor="face")
     both.set(title="SW+ATR", xlabel="window", ylabel="alpha")
     return _svg(figure)
 
