@@ -33,7 +33,7 @@ def script(client: int, length: int) -> list[tuple[str, dict[str, Any]]]:
         damage = DAMAGE[step % 3] if step % 10 == 9 else {}
         body = robot | {"image": image | damage, "instruction": instruction, "verdict": True}
         # Often enough that most requests reach the model, and some come after an alarm.
-        requests.append(("/act", body) if step % 25 else ("/reset", robot))
+        requests.append(("/act", body) if step % 63 else ("/reset", robot))
     return requests
 
 

@@ -18,7 +18,8 @@ from vla_guard.rollout.workers import Host, Worker
 from vla_guard.sim.graphics import check_libraries
 from vla_guard.sim.suites import DEMO, DEMO_FOLDER
 
-SCENES = [Scene(DEMO, task, seed, 0) for seed in range(8) for task in (0, 1)]
+# From a seed whose failure alarms at the median step, so that the first impression is a typical one.
+SCENES = [Scene(DEMO, task, seed, 0) for seed in range(3, 11) for task in (0, 1)]
 
 
 class Demo:
