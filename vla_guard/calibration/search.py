@@ -1,5 +1,6 @@
 """The paper's Bayesian optimisation of (window, alpha, beta) for AUROC."""
 
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -59,15 +60,15 @@ def tune(episodes: list[Episode], seed: int = 0) -> WindowScorer:
             return points[self.base_acq(*gp.predict(points, return_std=True)).argmax()]
 
     names = [f"{index:03}" for index in range(2 + peak_scores.dof)]
+    # Not given the objective, since its reference cycles would keep every step's terms in memory.
     optimiser = BayesianOptimization(
-        lambda **point: auroc(peak_scores(_scorer_at([point[name] for name in names])), labels),
-        dict.fromkeys(names, (0.0, 1.0)),
-        SampledBound(kappa=1.0),
-        random_state=seed,
-        verbose=0,
+        None, dict.fromkeys(names, (0.0, 1.0)), SampledBound(kappa=1.0), random_state=seed, verbose=0
     )
     optimiser.set_gp_params(kernel=Matern(len(names) ** 0.5 / 2, nu=2.5), optimizer=None, alpha=1e-3)
-    optimiser.maximize(RANDOM_TRIALS, GUIDED_TRIALS)
+    for point in chain(
+        optimiser.random_sample(RANDOM_TRIALS), (optimiser.suggest() for _ in range(GUIDED_TRIALS))
+    ):
+        optimiser.register(point, auroc(peak_scores(_scorer_at([point[name] for name in names])), labels))
     return _scorer_at(optimiser.space.params[optimiser.space.target.argmax()].tolist())
 
 
