@@ -1,5 +1,6 @@
 """What a machine may lack, and what the user is told."""
 
+import subprocess
 import sys
 
 import pytest
@@ -46,6 +47,14 @@ def test_a_mujoco_that_lowers_success_is_refused_unless_allowed(cli, monkeypatch
     monkeypatch.setattr("vla_guard.cli.playing.installed", lambda package: "3.3.7")
     assert "pip install mujoco==3.3.2" in refusal(cli(*LIBERO))
     assert "CUDA GPU" in refusal(cli(*LIBERO, "--any-mujoco", "--device", "cuda:99"))
+
+
+def test_a_model_can_be_loaded_after_a_simulator():
+    program = (
+        "from vla_guard.sim import Senses, open_simulator; simulator = open_simulator('demo', Senses());"
+        "import vla_guard.openvla.model; simulator.close()"
+    )
+    assert subprocess.run([sys.executable, "-c", program]).returncode == 0
 
 
 def test_known_bad_releases():

@@ -4,6 +4,7 @@ import ctypes.util
 import logging
 import os
 import sys
+from contextlib import suppress
 
 from vla_guard.errors import SetupError, needs_extra
 
@@ -34,5 +35,8 @@ def import_robosuite() -> None:
     if sys.platform == "linux":
         os.environ.setdefault("MUJOCO_GL", "egl")
     logging.getLogger("robosuite_logs").setLevel(logging.ERROR)
+    # Triton, which loading a model imports, crashes the process if Mesa's LLVM was loaded before its own.
+    with suppress(ImportError):
+        import triton  # noqa: F401
     with needs_extra("sim"):
         import robosuite  # noqa: F401
