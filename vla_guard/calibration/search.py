@@ -68,7 +68,9 @@ def tune(episodes: list[Episode], seed: int = 0) -> WindowScorer:
     for point in chain(
         optimiser.random_sample(RANDOM_TRIALS), (optimiser.suggest() for _ in range(GUIDED_TRIALS))
     ):
-        optimiser.register(point, auroc(peak_scores(_scorer_at([point[name] for name in names])), labels))
+        optimiser.register(
+            point, auroc(peak_scores(_scorer_at([float(point[name]) for name in names])), labels)
+        )
     return _scorer_at(optimiser.space.params[optimiser.space.target.argmax()].tolist())
 
 
