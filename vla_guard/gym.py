@@ -33,7 +33,8 @@ class GuardWrapper(gymnasium.Wrapper[Any, Any, Any, Any], gymnasium.utils.Record
         return self._observation, {**info, "verdict": self._judged}
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
-        if self.guard.verdict is self._judged:
+        # A reset or a resume also makes a new verdict, but only a judged action moves the step on.
+        if self.guard.verdict.step in (-1, self._judged.step):
             self.guard.update(action=action)
         self._judged = self.guard.verdict
         if self._judged.alarm:

@@ -29,6 +29,15 @@ def test_an_alarm_truncates_without_executing_the_action():
     assert not env.reset()[1]["verdict"].alarm
 
 
+def test_the_first_action_after_the_users_own_reset_or_resume_is_judged():
+    env = guarded()
+    env.reset()
+    env.guard.reset("descend")
+    assert env.step(PUSH)[4]["verdict"].step == 0
+    env.guard.resume()
+    assert env.step(PUSH * np.nan)[3]
+
+
 def test_an_action_that_the_policy_had_judged_is_not_judged_twice():
     env = guarded()
     env.reset(options={"task": "descend"})
