@@ -7,6 +7,7 @@ import argparse
 import subprocess
 import sys
 import time
+from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -24,7 +25,7 @@ DAMAGE: list[dict[str, Any]] = [{"dtype": "|O"}, {"shape": [5, 5, 3]}, {"__numpy
 
 
 def script(client: int, length: int) -> list[tuple[str, dict[str, Any]]]:
-    """One episode of a robot: a reset, then actions, of which every tenth is malformed."""
+    """A robot's requests: resets and actions, of which every tenth is malformed."""
     rng, robot = np.random.default_rng(client), {"robot": f"arm {client}"}
     instruction = f"put the {('red', 'blue')[client % 2]} block on the plate"
     requests: list[tuple[str, dict[str, Any]]] = []
@@ -64,8 +65,7 @@ def main() -> None:
     scripts = [script(client, SCRIPT_LENGTH) for client in range(CLIENTS)]
     with demo_server() as (url, server), ThreadPoolExecutor(CLIENTS) as pool:
         alone = [replies(url, requests) for requests in scripts]
-        statuses = np.unique([status for answers in alone for status, _ in answers], return_counts=True)
-        print("Statuses in a round:", dict(zip(*(column.tolist() for column in statuses))))
+        print("Statuses in a round:", dict(Counter(status for answers in alone for status, _ in answers)))
         for done in range(1, rounds + 1):
             started = time.perf_counter()
             same = list(pool.map(replies, [url] * CLIENTS, scripts)) == alone

@@ -55,7 +55,7 @@ def tune(episodes: list[Episode], seed: int = 0) -> WindowScorer:
             # Near the best point and far from it. Clipping lands some on the edges, where optima often are.
             reach = rng.choice([0.1, 0.3, 1.0], (CANDIDATES, 1))
             points = np.clip(best + reach * rng.normal(size=(CANDIDATES, len(best))), 0, 1)
-            # A repeat would teach nothing, and makes the library print.
+            # A repeat would teach nothing, and the library refuses it.
             points = points[[point not in target_space for point in points]]
             return points[self.base_acq(*gp.predict(points, return_std=True)).argmax()]
 

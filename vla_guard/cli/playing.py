@@ -30,7 +30,7 @@ def make_plan(args: argparse.Namespace, **model: Any) -> Plan:
         raise InputError("--video and --frames need --out, the folder to keep them in.")
     return Plan(
         guard=Guard.load(args.guard) if args.guard else None,
-        on_alarm=args.on_alarm or "stop",
+        on_alarm=args.on_alarm or ("stop" if args.guard else "log"),
         operator=args.operator,
         operator_timeout=args.operator_timeout,
         max_steps=args.max_steps,

@@ -3,8 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+import numpy as np
 import torch
 
+from vla_guard.calibration.alarms import share_saved
 from vla_guard.episodes.record import Episode, Outcome, Scene
 from vla_guard.errors import SetupError
 from vla_guard.guard import Guard
@@ -73,7 +75,7 @@ class Demo:
         text = f"The guard's callback stopped {stopped} of {len(self._played)} episodes."
         if failure := self._examples.get(False):
             step = failure.alarms[0].step
-            saved = 1 - (step + 1) / len(failure)
+            saved = share_saved(np.array(step), np.array(len(failure)))
             text += f" It caught a failure at step {step} of {len(failure)}, saving {saved:.0%}."
         return text
 

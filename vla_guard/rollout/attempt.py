@@ -136,7 +136,7 @@ class Attempt:
         self._alarms.append(
             Alarm(len(self), verdict.score, verdict.threshold, reason, self._proposed.tolist())
         )
-        self.stopped = self._plan.guard is not None and self._plan.on_alarm == "stop"
+        self.stopped = self._plan.on_alarm == "stop"
 
     def _shoot(self) -> None:
         if self._plan.video and self.observation.view is not None:

@@ -19,7 +19,7 @@ def action_entropy(logits: Any) -> Array:
         logits = logits.detach().cpu()
         logits = (logits.float() if logits.element_size() < 4 else logits).numpy()
     values = np.asarray(logits)
-    # Single precision is right to a millionth of a nat, and much faster.
+    # Single precision is right to 1e-5 nats, and much faster.
     if values.dtype != np.float32:
         values = values.astype(np.float64)
     with np.errstate(invalid="ignore"):
