@@ -13,9 +13,9 @@ import numpy as np
 from sklearn.model_selection import LeaveOneGroupOut, RepeatedStratifiedKFold
 
 from vla_guard import Guard, calibrate, read_episodes
-from vla_guard.actions import Array
+from vla_guard.core.actions import Array
 from vla_guard.episodes.record import Dataset, Episode, failed, has_entropy
-from vla_guard.evaluation.metrics import Scored, measure
+from vla_guard.evaluation.metrics import ScoredEpisodes, measure
 
 FOLDS = 5
 
@@ -49,7 +49,7 @@ def cross_validate(
             held_out.append(episode)
             traces.append(trace)
             thresholds.append(threshold)
-    return measure(Scored(held_out, traces, np.array(thresholds)), intervals=False)
+    return measure(ScoredEpisodes(held_out, traces, np.array(thresholds)), intervals=False)
 
 
 def main() -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from vla_guard.actions import OPEN, Array, hold_still
+from vla_guard.core.actions import OPEN, Array, hold_still
 from vla_guard.sim.graphics import import_robosuite
 from vla_guard.sim.libero_package import import_libero, package_folder
 

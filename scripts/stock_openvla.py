@@ -13,9 +13,9 @@ import torch
 from torch import Tensor, nn
 from transformers import GenerationConfig
 
-from vla_guard.actions import Array
+from vla_guard.core.actions import Array
 from vla_guard.openvla.model import OpenVLA
-from vla_guard.openvla.tokens import resolve_key
+from vla_guard.policies.tokens import resolve_key
 
 
 class StockVision(nn.Module):

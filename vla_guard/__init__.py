@@ -4,11 +4,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from vla_guard import openvla
-from vla_guard.errors import InputError, SetupError, VlaGuardError
+from vla_guard.core.errors import InputError, SetupError, VlaGuardError
 
 if TYPE_CHECKING:
-    from vla_guard.actions import to_executed
     from vla_guard.calibration import calibrate
+    from vla_guard.core.actions import to_executed
     from vla_guard.episodes import read_episodes
     from vla_guard.evaluation import evaluate
     from vla_guard.guard import Guard, Verdict
@@ -39,7 +39,7 @@ _HOMES = {
     "calibrate": "calibration",
     "evaluate": "evaluation",
     "read_episodes": "episodes",
-    "to_executed": "actions",
+    "to_executed": "core.actions",
 }
 
 

@@ -5,10 +5,10 @@ import sys
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from vla_guard.errors import SetupError
+from vla_guard.core.errors import SetupError
+from vla_guard.core.versions import GOOD_MUJOCO, installed, mujoco_problem, transformers_problem
 from vla_guard.sim.graphics import INSTALL_COMMAND, check_libraries
 from vla_guard.sim.libero_package import ASSETS_VARIABLE, local_assets
-from vla_guard.versions import GOOD_MUJOCO, installed, mujoco_problem, transformers_problem
 
 OK, NOTE, PROBLEM = "ok", "note", "problem"
 MODEL_GB = 16

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from vla_guard.actions import CLOSED, OPEN, Array
+from vla_guard.core.actions import CLOSED, OPEN, Array
 
 # What OpenVLA's `predict_action` returns for an open gripper: the centre of the top bin.
 RAW_OPEN = 254 / 255

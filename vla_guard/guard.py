@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from vla_guard.actions import Array
-from vla_guard.errors import InputError, needs_extra
+from vla_guard.core.actions import Array
+from vla_guard.core.errors import InputError, needs_extra
+from vla_guard.core.provenance import Provenance
 from vla_guard.gripper import GripperReader
-from vla_guard.provenance import Provenance
 from vla_guard.scoring.scorer import Scorer, read_step, task_key, value_fault
 
 if TYPE_CHECKING:
-    from vla_guard.openvla.guarded import GuardedPolicy
+    from vla_guard.policies.guarded import GuardedPolicy
 
 # How the reason begins when a step could not be trusted or scored.
 FAULT = "fault:"
@@ -105,7 +105,7 @@ class Guard:
     def wrap(self, model: Any, *, allow_other_model: bool = False) -> "GuardedPolicy":
         """`model`, with a `predict_action` that also updates this guard."""
         with needs_extra("model"):
-            from vla_guard.openvla.guarded import GuardedPolicy
+            from vla_guard.policies.guarded import GuardedPolicy
 
         return GuardedPolicy(model, self, allow_other_model)
 

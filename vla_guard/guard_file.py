@@ -9,10 +9,10 @@ from typing import Any
 
 import yaml
 
-from vla_guard.errors import InputError
-from vla_guard.files import write_atomically
+from vla_guard.core.errors import InputError
+from vla_guard.core.files import write_atomically
+from vla_guard.core.provenance import Provenance
 from vla_guard.guard import Fallback, Guard
-from vla_guard.provenance import Provenance
 from vla_guard.scoring import (
     FlipScorer,
     HighestScorer,

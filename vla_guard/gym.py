@@ -3,7 +3,7 @@
 import copy
 from typing import Any, SupportsFloat
 
-from vla_guard.errors import needs_extra
+from vla_guard.core.errors import needs_extra
 from vla_guard.guard import Guard
 
 with needs_extra("gym"):

@@ -8,11 +8,11 @@ import numpy as np
 
 from scripts.benchmark.timing import compare
 from scripts.stock_libero import StockLibero
+from vla_guard.core.errors import SetupError
 from vla_guard.episodes import Scene
-from vla_guard.errors import SetupError
 from vla_guard.openvla.libero_images import prepare_libero_image
 from vla_guard.sim import open_simulator
-from vla_guard.sim.interface import Senses
+from vla_guard.sim.interface import SensorRequest
 
 SUITE, TASK = "libero_spatial", 7
 
@@ -20,7 +20,7 @@ SUITE, TASK = "libero_spatial", 7
 def run() -> None:
     episodes = np.random.default_rng(0).uniform(-0.4, 0.4, (2, 130, 7)) - [0, 0, 0.15, 0, 0, 0, 0]
     try:
-        simulator = open_simulator(SUITE, Senses())
+        simulator = open_simulator(SUITE, SensorRequest())
     except SetupError as error:
         print(f"- not run: {error}")
         return

@@ -11,8 +11,8 @@ from torch import Tensor
 from scripts.benchmark.timing import compare, interleaved, show
 from scripts.synthetic import make_dataset
 from vla_guard import Guard, WindowScorer, calibrate, to_executed
-from vla_guard.openvla.hook import read_rows
-from vla_guard.openvla.tokens import ActionTokens
+from vla_guard.policies.hook import read_rows
+from vla_guard.policies.tokens import ActionTokens
 
 TOKENS = ActionTokens()
 

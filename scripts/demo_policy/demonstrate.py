@@ -4,10 +4,11 @@ from pathlib import Path
 
 import numpy as np
 
-from vla_guard.actions import CLOSED, OPEN, Array, hold_still
+from vla_guard.core.actions import CLOSED, OPEN, Array, hold_still
 from vla_guard.episodes.record import Scene
+from vla_guard.handoff.layout import Layout
 from vla_guard.sim.graphics import import_robosuite
-from vla_guard.sim.interface import Layout, Senses
+from vla_guard.sim.interface import SensorRequest
 
 # Narrower than the scene's own spread, so the policy meets placements that it has not seen.
 TRAINING_SPREAD = 0.05
@@ -39,7 +40,7 @@ def record_shard(shard: int, frames: int, path: Path) -> None:
     import_robosuite()
     from vla_guard.sim.blocks import INSTRUCTIONS, BlocksSimulator
 
-    simulator = BlocksSimulator(Senses(image=True, layout=True), TRAINING_SPREAD)
+    simulator = BlocksSimulator(SensorRequest(image=True, layout=True), TRAINING_SPREAD)
     rng = np.random.default_rng(shard)
     rows: list[tuple[Array | None, int, Array, Array]] = []
     while len(rows) < frames:

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from scripts.demo_policy.muon import Muon
 from vla_guard.openvla.network import Network, checkpoint_name
 from vla_guard.openvla.processor import Processor, prompt_for
-from vla_guard.openvla.tokens import ActionTokens
+from vla_guard.policies.tokens import ActionTokens
 
 TOKENS = ActionTokens(end=288)
 STATS: dict[str, Any] = {

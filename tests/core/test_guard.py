@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from vla_guard import Guard, InputError, WindowScorer, to_executed
-from vla_guard.provenance import Provenance
+from vla_guard.core.provenance import Provenance
 from vla_guard.scoring import FlipScorer, Scorer, TimerScorer
 
 STILL = [0.0] * 6 + [-1.0]

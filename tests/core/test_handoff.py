@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from vla_guard import Guard
 from vla_guard.handoff import Command, Control, Handoff, Request
-from vla_guard.handoff.desk import MOTION_LIFETIME, Desk
+from vla_guard.handoff.switchboard import MOTION_LIFETIME, Switchboard
 from vla_guard.scoring import TimerScorer
 
 GRASPING = [0.5] * 6 + [1.0]
@@ -100,30 +100,30 @@ def test_the_policy_moves_the_arm_only_without_an_alarm(commands):
 
 
 def driven_from_a_page():
-    desk = Desk()
-    rig = Rig(operator=desk).alarmed()
-    desk.receive("first", {"request": "take_over"})
-    desk.receive("first", {"motion": [1, 0, 0, 0, 0, 0]})
+    switchboard = Switchboard()
+    rig = Rig(operator=switchboard).alarmed()
+    switchboard.receive("first", {"request": "take_over"})
+    switchboard.receive("first", {"motion": [1, 0, 0, 0, 0, 0]})
     assert rig.step()[0] == 1
-    return desk, rig
+    return switchboard, rig
 
 
 def test_one_page_has_control_at_a_time():
-    desk, rig = driven_from_a_page()
+    switchboard, rig = driven_from_a_page()
     for message in ({"request": "take_over"}, {"request": "hand_back"}, {"grip": "open"}):
-        desk.receive("second", message)
-    desk.leave("second")
+        switchboard.receive("second", message)
+    switchboard.leave("second")
     assert rig.step() == [1, 0, 0, 0, 0, 0, 1]
 
 
 def test_a_page_that_leaves_pauses_the_arm():
-    desk, rig = driven_from_a_page()
-    desk.leave("first")
+    switchboard, rig = driven_from_a_page()
+    switchboard.leave("first")
     assert rig.step() == HOLDING
     assert rig.handoff.control is Control.PAUSED
 
 
 def test_a_stalled_link_stops_the_arm():
-    desk, rig = driven_from_a_page()
-    desk._moved_at -= MOTION_LIFETIME
+    switchboard, rig = driven_from_a_page()
+    switchboard._moved_at -= MOTION_LIFETIME
     assert rig.step() == HOLDING

@@ -11,7 +11,7 @@ from vla_guard.calibration.ranking import auroc
 from vla_guard.episodes import Episode, Outcome
 from vla_guard.evaluation.methods import prefix_cvar
 from vla_guard.evaluation.metrics import (
-    Scored,
+    ScoredEpisodes,
     classification,
     exact_interval,
     measure,
@@ -67,7 +67,9 @@ def scored(*rows):
         Episode(0, task, Outcome.SUCCESS if success else Outcome.FAILURE, success, np.zeros((len(trace), 1)))
         for task, success, trace in rows
     ]
-    return Scored(episodes, [np.array(trace, dtype=float) for _, _, trace in rows], np.full(len(rows), 5.0))
+    return ScoredEpisodes(
+        episodes, [np.array(trace, dtype=float) for _, _, trace in rows], np.full(len(rows), 5.0)
+    )
 
 
 def test_a_case_worked_by_hand():

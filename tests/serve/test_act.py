@@ -14,8 +14,9 @@ import numpy as np
 import pytest
 
 from scripts.serve_load import CLIENTS, replies, script
-from vla_guard import Guard, WindowScorer, openvla, read_episodes, web
+from vla_guard import Guard, WindowScorer, openvla, read_episodes
 from vla_guard.episodes.run_folder import RunFolder
+from vla_guard.handoff import web
 from vla_guard.scoring import TimerScorer
 from vla_guard.serve import ActServer
 from vla_guard.serve.wire import MAX_BODY

@@ -12,10 +12,10 @@ from scripts.stock_libero import StockLibero
 from vla_guard import Guard, WindowScorer, calibrate, read_episodes
 from vla_guard.episodes import Dataset, Episode, Outcome, Scene
 from vla_guard.rollout import Job, Plan, play
-from vla_guard.rollout.workers import Host
+from vla_guard.rollout.workers import SimulatorSwitcher
 from vla_guard.scoring import TimerScorer
 from vla_guard.sim import open_simulator
-from vla_guard.sim.interface import Senses
+from vla_guard.sim.interface import SensorRequest
 from vla_guard.sim.suites import SUITES
 
 pytestmark = pytest.mark.usefixtures("libero_assets")
@@ -33,7 +33,7 @@ def test_states_and_pixels_are_stocks_whatever_ran_before(suite, task):
     del stock
     gc.collect()
 
-    simulator = open_simulator(suite, Senses())
+    simulator = open_simulator(suite, SensorRequest())
     for episode in (1, 0):
         simulator.reset(Scene(suite, task, episode, episode))
         for action, (pixels, state) in zip(ACTIONS, expected[episode]):
@@ -45,8 +45,10 @@ def test_states_and_pixels_are_stocks_whatever_ran_before(suite, task):
 
 @pytest.mark.parametrize("suite", [name for name in SUITES if name != "demo"])
 def test_the_callback_stops_a_model_before_the_alarming_action(cli, monkeypatch, suite):
-    executed, step = [], Host.step
-    monkeypatch.setattr(Host, "step", lambda host, action: executed.append(action) or step(host, action))
+    executed, step = [], SimulatorSwitcher.step
+    monkeypatch.setattr(
+        SimulatorSwitcher, "step", lambda host, action: executed.append(action) or step(host, action)
+    )
     # Entropy is positive and the window never fills, so the score climbs until it alarms.
     Guard(WindowScorer(100), 0.04).save("guard.yaml")
     result = cli(

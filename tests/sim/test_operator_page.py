@@ -17,7 +17,7 @@ from vla_guard.handoff import Control
 from vla_guard.handoff.browser import BrowserOperator
 from vla_guard.rollout import Job, Plan, play
 from vla_guard.scoring import Scorer
-from vla_guard.sim.interface import Senses
+from vla_guard.sim.interface import SensorRequest
 
 expect.set_options(timeout=90_000)
 
@@ -42,7 +42,7 @@ def operator():
 @pytest.fixture
 def robot(operator, monkeypatch):
     """An episode running in the background, with its latest attempt in view."""
-    monkeypatch.setattr(Plan, "senses", Senses(image=True, view=True, layout=True))
+    monkeypatch.setattr(Plan, "sensors", SensorRequest(image=True, view=True, layout=True))
     robot, ending = SimpleNamespace(attempt=None), threading.Event()
 
     def watch(attempt):

@@ -16,9 +16,9 @@ from vla_guard import read_episodes
 from vla_guard.cli import main
 from vla_guard.episodes import Outcome
 from vla_guard.episodes.episode_file import read_episode
-from vla_guard.openvla.tokens import ActionTokens
+from vla_guard.policies.tokens import ActionTokens
 from vla_guard.rollout.policies import ModelPolicy
-from vla_guard.rollout.workers import Host
+from vla_guard.rollout.workers import SimulatorSwitcher
 from vla_guard.sim.suites import checkpoint_location
 
 RUN = ("run", "--suite", "demo", "--episodes", "4", "--max-steps", "25", "--checkpoint")
@@ -78,7 +78,9 @@ def cluster(monkeypatch):
 def test_ray_gives_the_same_though_a_player_dies(start, cluster, left_alone, tmp_path, assert_same_episodes):
     process = start(*RUN, "--ray", cluster.address, "--out", tmp_path)
     wait_for_an_episode(process, tmp_path)
-    next(child for child in psutil.Process().children(recursive=True) if "ray::Player" in child.name()).kill()
+    next(
+        child for child in psutil.Process().children(recursive=True) if "ray::RolloutActor" in child.name()
+    ).kill()
     assert process.wait() == 0
     assert_same_episodes(tmp_path, left_alone)
 
@@ -99,7 +101,7 @@ def test_a_replay_retraces_the_run(cli, left_alone, assert_same_episodes):
     assert_same_episodes("replay", left_alone)
 
 
-@pytest.mark.parametrize(("owner", "method"), [(ModelPolicy, "propose"), (Host, "step")])
+@pytest.mark.parametrize(("owner", "method"), [(ModelPolicy, "propose"), (SimulatorSwitcher, "step")])
 def test_a_crash_is_no_failure_and_is_played_again(cli, monkeypatch, owner, method):
     with monkeypatch.context() as broken:
         broken.setattr(owner, method, lambda *arguments: 1 / 0)

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from vla_guard.versions import mujoco_problem, transformers_problem
+from vla_guard.core.versions import mujoco_problem, transformers_problem
 
 LIBERO = ("run", "--suite", "libero_spatial", "--out", "run")
 
@@ -51,7 +51,8 @@ def test_a_mujoco_that_lowers_success_is_refused_unless_allowed(cli, monkeypatch
 
 def test_a_model_can_be_loaded_after_a_simulator():
     program = (
-        "from vla_guard.sim import Senses, open_simulator; simulator = open_simulator('demo', Senses());"
+        "from vla_guard.sim import SensorRequest, open_simulator;"
+        "simulator = open_simulator('demo', SensorRequest());"
         "import vla_guard.openvla.model; simulator.close()"
     )
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0

@@ -15,12 +15,12 @@ from vla_guard.calibration.thresholds import (
     successes_needed,
     youden_threshold,
 )
+from vla_guard.core.errors import InputError
+from vla_guard.core.provenance import Provenance
 from vla_guard.episodes import Data, as_dataset
 from vla_guard.episodes.record import Episode, failed, has_entropy
-from vla_guard.errors import InputError
 from vla_guard.guard import Fallback, Guard
 from vla_guard.guard_file import read_config
-from vla_guard.provenance import Provenance
 from vla_guard.scoring import TimerScorer, WindowScorer
 
 METHODS = ("auto", "paper", "entropy", "timer")
@@ -77,7 +77,7 @@ def calibrate(
         false_alarms=rate,
         suites=sorted({episode.suite for episode in episodes if episode.suite}),
         model=dataset.model,
-        safe_entropy=dataset.safe_entropy and result.guard.needs_entropy,
+        entropy_from_safe=dataset.entropy_from_safe and result.guard.needs_entropy,
         gripper_open=dataset.gripper_open,
         episodes=sorted({episode.fingerprint for episode in episodes}),
     )

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from vla_guard.actions import Array
+from vla_guard.core.actions import Array
 
 NO_ALARM = -1
 

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vla_guard.actions import AXES, Array
 from vla_guard.calibration.alarms import peaks
 from vla_guard.calibration.search import tune
+from vla_guard.core.actions import AXES, Array
 from vla_guard.episodes.record import Episode, failed
 from vla_guard.scoring import FlipScorer, HighestScorer, PathScorer, Scorer, WindowScorer
 from vla_guard.scoring.motion import describe, travel_axes

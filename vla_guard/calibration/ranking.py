@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from vla_guard.actions import Array
+from vla_guard.core.actions import Array
 
 
 def auroc(scores: Array, failed: Array) -> float:

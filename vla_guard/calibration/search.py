@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from vla_guard.actions import Array
 from vla_guard.calibration.ranking import auroc
+from vla_guard.core.actions import Array
 from vla_guard.episodes.record import Episode, failed
 from vla_guard.scoring import WindowScorer
 from vla_guard.scoring.window import split_by_flips

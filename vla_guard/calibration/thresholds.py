@@ -5,8 +5,8 @@ from fractions import Fraction
 
 import numpy as np
 
-from vla_guard.actions import Array
-from vla_guard.errors import InputError
+from vla_guard.core.actions import Array
+from vla_guard.core.errors import InputError
 
 
 def successes_needed(rate: float) -> int:

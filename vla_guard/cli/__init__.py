@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from vla_guard import __version__
 from vla_guard.cli import calibrate, demo, doctor, evaluate, replay, run, serve
-from vla_guard.errors import VlaGuardError
+from vla_guard.core.errors import VlaGuardError
 
 
 def build_parser() -> argparse.ArgumentParser:

@@ -5,7 +5,7 @@ import math
 from pathlib import Path
 
 from vla_guard.cli import options
-from vla_guard.errors import InputError
+from vla_guard.core.errors import InputError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -6,9 +6,9 @@ from pathlib import Path
 from rich.progress import BarColumn, Progress, TextColumn
 
 from vla_guard.cli import output, playing
+from vla_guard.core.files import write_atomically
 from vla_guard.demo import Demo
 from vla_guard.demo.picture import draw_scores
-from vla_guard.files import write_atomically
 from vla_guard.rollout.attempt import Attempt
 from vla_guard.rollout.video import encode
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from vla_guard.cli import options
-from vla_guard.errors import InputError
+from vla_guard.core.errors import InputError
 
 COLUMNS = {
     "steps saved": ("steps_saved", ".0%"),

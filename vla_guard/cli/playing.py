@@ -11,13 +11,13 @@ from typing import Any
 from rich.progress import MofNCompleteColumn, Progress
 
 from vla_guard.cli import output
+from vla_guard.core.errors import InputError, SetupError, needs_extra
+from vla_guard.core.versions import GOOD_MUJOCO, installed, mujoco_crashes, mujoco_problem
 from vla_guard.episodes.record import Episode, Outcome
 from vla_guard.episodes.run_folder import RunFolder
-from vla_guard.errors import InputError, SetupError, needs_extra
 from vla_guard.guard import Guard
 from vla_guard.handoff import Operator
 from vla_guard.rollout import Job, Plan, Result, play
-from vla_guard.versions import GOOD_MUJOCO, installed, mujoco_crashes, mujoco_problem
 
 # So many in a row means that something is broken, not unlucky.
 MAX_CRASHES_IN_A_ROW = 3

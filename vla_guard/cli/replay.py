@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 
 from vla_guard.cli import options
-from vla_guard.errors import InputError, needs_extra
+from vla_guard.core.errors import InputError, needs_extra
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,8 +22,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(args: argparse.Namespace) -> int:
     with needs_extra("sim"):
-        from vla_guard.actions import AXES
         from vla_guard.cli import output, playing
+        from vla_guard.core.actions import AXES
         from vla_guard.episodes import Outcome, read_episodes
         from vla_guard.rollout import Job
         from vla_guard.sim.suites import check_scene

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from vla_guard.cli import options
-from vla_guard.errors import InputError, needs_extra
+from vla_guard.core.errors import InputError, needs_extra
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from vla_guard.cli import options
-from vla_guard.errors import needs_extra
+from vla_guard.core.errors import needs_extra
 
 TOKEN_VARIABLE = "VLA_GUARD_TOKEN"
 
@@ -39,9 +39,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(args: argparse.Namespace) -> None:
     with needs_extra("serve"):
-        from vla_guard import Guard, openvla, web
+        from vla_guard import Guard, openvla
         from vla_guard.cli import output
         from vla_guard.episodes.run_folder import RunFolder
+        from vla_guard.handoff import web
         from vla_guard.scoring.scorer import positive
         from vla_guard.serve import ActServer
         from vla_guard.sim.suites import checkpoint_location

@@ -7,16 +7,16 @@ import numpy as np
 import torch
 
 from vla_guard.calibration.alarms import share_saved
+from vla_guard.core.errors import SetupError
 from vla_guard.episodes.record import Episode, Outcome, Scene
-from vla_guard.errors import SetupError
 from vla_guard.guard import Guard
 from vla_guard.handoff import Operator
 from vla_guard.rollout import Job, Plan
 from vla_guard.rollout.attempt import Attempt
 from vla_guard.rollout.loop import Loop, Watch
 from vla_guard.rollout.policies import ModelPolicy, Policy, RecordedPolicy
-from vla_guard.rollout.video import Shot
-from vla_guard.rollout.workers import Host, Worker
+from vla_guard.rollout.video import VideoFrame
+from vla_guard.rollout.workers import SimulatorSwitcher, Worker
 from vla_guard.sim.graphics import check_libraries
 from vla_guard.sim.suites import DEMO, DEMO_FOLDER
 
@@ -55,7 +55,7 @@ class Demo:
             if len(self._examples) == 2:
                 return
 
-    def film(self) -> list[list[Shot]]:
+    def film(self) -> list[list[VideoFrame]]:
         """The shown episodes replayed under the guard, since rendering for people is the slow part."""
         attempts: dict[Attempt, None] = {}
         jobs = [Job(episode.name, episode.scene, episode) for episode in self.shown if episode.scene]
@@ -64,7 +64,7 @@ class Demo:
                 replace(self._plan, checkpoint=None, video=True), RecordedPolicy(), jobs, attempts.setdefault
             )
         )
-        return [attempt.shots for attempt in attempts]
+        return [attempt.video_frames for attempt in attempts]
 
     def episodes_with(self, operator: Operator) -> Iterator[Episode]:
         plan = replace(self._plan, on_alarm="handoff")
@@ -89,7 +89,7 @@ class Demo:
     ) -> Iterator[Episode]:
         waiting = iter(jobs)
         loop = Loop(plan, policy, lambda previous: next(waiting, None), operator=operator, watch=watch)
-        for result in loop.play([Worker(Host(plan.senses, None))]):
+        for result in loop.play([Worker(SimulatorSwitcher(plan.sensors, None))]):
             if result.episode.error:
                 raise SetupError(f"{result.episode.error}. `vla-guard doctor` may say why.")
             yield result.episode

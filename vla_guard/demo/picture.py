@@ -7,11 +7,11 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from vla_guard.episodes.record import Episode
-from vla_guard.report.plots import BLUE, GREY, RED
-from vla_guard.rollout.video import Shot
+from vla_guard.evaluation.report.plots import BLUE, GREY, RED
+from vla_guard.rollout.video import VideoFrame
 
 
-def draw_scores(episodes: list[Episode], films: list[list[Shot]], threshold: float) -> bytes:
+def draw_scores(episodes: list[Episode], films: list[list[VideoFrame]], threshold: float) -> bytes:
     figure = Figure((11, 3.2), layout="constrained")
     plot, *panels = figure.subplots(1, 3, width_ratios=(1.9, 1, 1))
     plot.axhline(threshold, color=GREY, linestyle="--", label="threshold")

@@ -4,11 +4,11 @@ from pathlib import Path
 
 import numpy as np
 
+from vla_guard.core.errors import InputError
 from vla_guard.episodes.record import Dataset, Episode, Outcome, Scene
 from vla_guard.episodes.run_folder import RUN_FILE, read_run
 from vla_guard.episodes.safe import read_safe_folder
 from vla_guard.episodes.table import read_table
-from vla_guard.errors import InputError
 from vla_guard.gripper import find_open_value, to_signed
 
 __all__ = ["Data", "Dataset", "Episode", "Outcome", "Scene", "as_dataset", "read_episodes"]
@@ -29,7 +29,7 @@ def read_episodes(*paths: str | Path) -> Dataset:
     return Dataset(
         episodes,
         model=first.model if all(part.model == first.model for part in parts) else None,
-        safe_entropy=any(part.safe_entropy for part in parts),
+        entropy_from_safe=any(part.entropy_from_safe for part in parts),
         gripper_open=first.gripper_open if all(p.gripper_open == first.gripper_open for p in parts) else -1,
         notes=[note for part in parts for note in part.notes],
     )

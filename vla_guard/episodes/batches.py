@@ -13,8 +13,8 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet as pq
 
-from vla_guard.actions import Array
-from vla_guard.errors import InputError
+from vla_guard.core.actions import Array
+from vla_guard.core.errors import InputError
 
 MAX_LINES_ABOVE_HEADER, MAX_LINE = 50, 1 << 17
 SEPARATORS = ",;\t|"

@@ -10,9 +10,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from vla_guard.actions import Array
+from vla_guard.core.actions import Array
+from vla_guard.core.errors import InputError
 from vla_guard.episodes.batches import Rename, read_batches
-from vla_guard.errors import InputError
 
 MAX_ROWS = 20_000_000
 _NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"

@@ -8,11 +8,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from vla_guard.actions import Array
+from vla_guard.core.actions import Array
+from vla_guard.core.errors import InputError
+from vla_guard.core.files import write_atomically
 from vla_guard.episodes.record import Alarm, Episode, Outcome, Scene
 from vla_guard.episodes.table import POSITION
-from vla_guard.errors import InputError
-from vla_guard.files import write_atomically
 
 FORMAT = 1
 _METADATA = b"vla_guard"

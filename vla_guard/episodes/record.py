@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vla_guard.actions import Array
-from vla_guard.errors import InputError
+from vla_guard.core.actions import Array
+from vla_guard.core.errors import InputError
+from vla_guard.core.provenance import ModelIdentity
 from vla_guard.guard import Guard
-from vla_guard.provenance import ModelIdentity
 from vla_guard.scoring import task_key
 
 
@@ -92,7 +92,7 @@ class Dataset:
 
     episodes: list[Episode]
     model: ModelIdentity | None = None
-    safe_entropy: bool = False
+    entropy_from_safe: bool = False
     gripper_open: int | None = None
     notes: list[str] = field(default_factory=list)
 
@@ -118,7 +118,7 @@ class Dataset:
             raise InputError(
                 "The guard reads entropies, which these episodes lack. Calibrate with --no-entropy."
             )
-        if guard.needs_entropy and provenance and provenance.safe_entropy != self.safe_entropy:
+        if guard.needs_entropy and provenance and provenance.entropy_from_safe != self.entropy_from_safe:
             raise InputError(
                 "SAFE's logger reads tokens one off from vla-guard's, and only one of this guard and these "
                 "episodes comes from it, so their entropies differ. Calibrate with --no-entropy."
@@ -133,7 +133,9 @@ class Dataset:
         return []
 
     def without_entropy(self) -> "Dataset":
-        return replace(self, episodes=[replace(e, entropy=None) for e in self.episodes], safe_entropy=False)
+        return replace(
+            self, episodes=[replace(e, entropy=None) for e in self.episodes], entropy_from_safe=False
+        )
 
 
 def has_entropy(episodes: list[Episode]) -> bool:

@@ -9,12 +9,12 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
+from vla_guard.core.errors import InputError
+from vla_guard.core.files import write_atomically
+from vla_guard.core.provenance import ModelIdentity
 from vla_guard.episodes.episode_file import FORMAT, check_format, read_episode, write_episode
 from vla_guard.episodes.record import Dataset, Episode, Outcome
-from vla_guard.errors import InputError
-from vla_guard.files import write_atomically
 from vla_guard.guard import FAULT
-from vla_guard.provenance import ModelIdentity
 
 RUN_FILE = "run.json"
 LIBRARIES = ("vla-guard", "numpy", "torch", "transformers", "timm", "mujoco", "robosuite", "hf-libero")

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
+from vla_guard.core.errors import InputError
 from vla_guard.episodes.columns import read_columns
 from vla_guard.episodes.record import Dataset, Episode, Outcome, has_entropy
 from vla_guard.episodes.steps import Steps
-from vla_guard.errors import InputError
 
 _FILE = re.compile(r"task(\d+)--ep(\d+)--succ([01])\.csv", re.IGNORECASE)
 _AXES = ("dx", "dy", "dz", "droll", "dpitch", "dyaw", "dgripper")
@@ -30,7 +30,7 @@ def read_safe_folder(folder: Path) -> Dataset:
     notes = [f'{folder}: SAFE\'s files hold no instructions, so the tasks are named "task 0", "task 1"...']
     if skipped := len(tables) - len(found):
         notes.append(f"{folder}: {skipped} CSV files with other names were not read.")
-    return Dataset(episodes, safe_entropy=has_entropy(episodes), notes=notes)
+    return Dataset(episodes, entropy_from_safe=has_entropy(episodes), notes=notes)
 
 
 def _read_episode(path: Path, task: int, success: bool) -> Episode:

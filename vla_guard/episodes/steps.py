@@ -6,9 +6,9 @@ from typing import NoReturn
 
 import numpy as np
 
-from vla_guard.actions import Array
+from vla_guard.core.actions import Array
+from vla_guard.core.errors import InputError
 from vla_guard.episodes.columns import Columns
-from vla_guard.errors import InputError
 from vla_guard.scoring.path import MAX_DOF
 from vla_guard.scoring.scorer import LARGEST_VALUE
 

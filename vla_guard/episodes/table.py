@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
-from vla_guard.actions import Array
+from vla_guard.core.actions import Array
+from vla_guard.core.errors import InputError
 from vla_guard.episodes.columns import Columns, read_columns
 from vla_guard.episodes.record import Dataset, Episode, Outcome, Scene
 from vla_guard.episodes.steps import Steps
-from vla_guard.errors import InputError
 from vla_guard.scoring import task_key
 
 REQUIRED = ("episode", "task", "success", "step", "action_0")

@@ -9,9 +9,10 @@ from typing import Any
 from vla_guard.calibration import DEFAULT_RATE
 from vla_guard.calibration.parts import flips
 from vla_guard.calibration.thresholds import successes_needed
+from vla_guard.core.errors import InputError
+from vla_guard.core.files import write_atomically
 from vla_guard.episodes import Data, Dataset, Episode, as_dataset
 from vla_guard.episodes.record import failed, has_entropy
-from vla_guard.errors import InputError
 from vla_guard.evaluation import published
 from vla_guard.evaluation.comparison import HEADLINE, Comparison, success_by_task
 from vla_guard.evaluation.deployment import (
@@ -22,9 +23,8 @@ from vla_guard.evaluation.deployment import (
     task_splits,
 )
 from vla_guard.evaluation.methods import GUARD, TUNED, entropy_methods, streaming
-from vla_guard.evaluation.metrics import Scored
+from vla_guard.evaluation.metrics import ScoredEpisodes
 from vla_guard.evaluation.paper import PaperStudy, transfer
-from vla_guard.files import write_atomically
 from vla_guard.guard import Guard
 
 
@@ -33,7 +33,7 @@ class Evaluation:
     """`results` is what `evaluate --json` prints. `scored` has the guard's score at every step."""
 
     results: dict[str, Any]
-    scored: Scored
+    scored: ScoredEpisodes
 
     @property
     def summary(self) -> str:
@@ -41,7 +41,7 @@ class Evaluation:
 
     def write_report(self, path: str | Path) -> None:
         """One HTML file that loads nothing else."""
-        from vla_guard.report import render
+        from vla_guard.evaluation.report import render
 
         write_atomically(Path(path), render(self.results, self.scored).encode())
 
@@ -77,10 +77,10 @@ def _score_guard(guard: Guard, dataset: Dataset) -> tuple[Comparison, dict[str, 
             "figures here are optimistic. Evaluate it on episodes that it has not seen."
         )
 
-    def compare(scored: Scored) -> Comparison:
+    def compare(scored: ScoredEpisodes) -> Comparison:
         return Comparison.of(chain([(GUARD, scored)], matched_timers(scored)))
 
-    scored = Scored.by(guard, episodes)
+    scored = ScoredEpisodes.by(guard, episodes)
     overall, new = compare(scored), [not guard.scorer_for(episode.task)[2] for episode in episodes]
     if any(new):
         notes.append(
@@ -116,7 +116,7 @@ def _study(dataset: Dataset, rate: float, seed: int) -> tuple[Comparison, dict[s
         if failed(episodes).sum() >= 2:
             studies.append(PaperStudy(suite, episodes, untuned, seed))
             sections[-1]["paper"] = studies[-1].as_json()
-    pooled = ((name, Scored.join([each.scored[name] for each in comparisons])) for name in HEADLINE)
+    pooled = ((name, ScoredEpisodes.join([each.scored[name] for each in comparisons])) for name in HEADLINE)
     overall = comparisons[0] if len(comparisons) == 1 else Comparison.of(pooled)
     return overall, {
         "target_false_alarm_rate": rate,

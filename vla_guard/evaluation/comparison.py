@@ -9,7 +9,7 @@ import numpy as np
 from vla_guard.episodes.record import Episode
 from vla_guard.evaluation.deployment import Results
 from vla_guard.evaluation.methods import GUARD, TASK_TIMER, TIMER, TUNED
-from vla_guard.evaluation.metrics import Scored, bootstrap, measure, trade_off
+from vla_guard.evaluation.metrics import ScoredEpisodes, bootstrap, measure, trade_off
 
 HEADLINE = (GUARD, TIMER, TASK_TIMER)
 
@@ -20,7 +20,7 @@ class Comparison:
 
     methods: dict[str, dict[str, Any]] = field(default_factory=dict)
     curves: dict[str, dict[str, list[float]]] = field(default_factory=dict)
-    scored: dict[str, Scored] = field(default_factory=dict)
+    scored: dict[str, ScoredEpisodes] = field(default_factory=dict)
 
     @classmethod
     def of(cls, results: Results) -> "Comparison":

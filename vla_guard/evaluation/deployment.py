@@ -11,12 +11,12 @@ from vla_guard.calibration.parts import folds
 from vla_guard.calibration.thresholds import conformal_threshold, successes_needed
 from vla_guard.episodes.record import Dataset, Episode, failed
 from vla_guard.evaluation.methods import GUARD, TASK_TIMER, TIMER, TUNED, Method, timers
-from vla_guard.evaluation.metrics import Scored
+from vla_guard.evaluation.metrics import ScoredEpisodes
 from vla_guard.guard import Guard
 
 # Episodes to calibrate on, and episodes to score.
 Split = tuple[list[Episode], list[Episode]]
-Results = Iterator[tuple[str, Scored]]
+Results = Iterator[tuple[str, ScoredEpisodes]]
 
 TASK_FOLDS = 5
 
@@ -42,25 +42,27 @@ def cross_validate(splits: list[Split], untuned: dict[str, Method], rate: float,
     guards, tuned = [], []
     for train, test in splits:
         calibration = calibrate(Dataset(train), rate, seed=seed)
-        guards.append(Scored.by(calibration.guard, test))
+        guards.append(ScoredEpisodes.by(calibration.guard, test))
         for candidate in calibration.candidates:
             if candidate.name == "tuned entropy":
-                tuned.append(Scored.by(Guard(candidate.part.scorer, candidate.threshold), test))
+                tuned.append(ScoredEpisodes.by(Guard(candidate.part.scorer, candidate.threshold), test))
         del calibration
-    yield GUARD, Scored.join(guards)
+    yield GUARD, ScoredEpisodes.join(guards)
     for name in (TIMER, TASK_TIMER):
         yield (
             name,
-            Scored.join([_thresholded(timers(train)[name], train, test, rate) for train, test in splits]),
+            ScoredEpisodes.join(
+                [_thresholded(timers(train)[name], train, test, rate) for train, test in splits]
+            ),
         )
     for name, method in untuned.items():
         once = Method(cache(method.trace))
-        yield name, Scored.join([_thresholded(once, train, test, rate) for train, test in splits])
+        yield name, ScoredEpisodes.join([_thresholded(once, train, test, rate) for train, test in splits])
     if len(tuned) == len(splits):
-        yield TUNED, Scored.join(tuned)
+        yield TUNED, ScoredEpisodes.join(tuned)
 
 
-def matched_timers(guard: Scored) -> Results:
+def matched_timers(guard: ScoredEpisodes) -> Results:
     """The timers, each allowed as many false alarms on these successes as the guard raised.
 
     The failures, on which steps saved is measured, have no part in setting their thresholds.
@@ -69,12 +71,12 @@ def matched_timers(guard: Scored) -> Results:
     for name, method in timers(guard.episodes).items():
         traces = list(map(method.trace, guard.episodes))
         levels = [*np.sort(peaks(traces)[~guard.failed])[::-1], 0.0]
-        yield name, Scored(guard.episodes, traces, np.full(len(traces), levels[allowed]))
+        yield name, ScoredEpisodes(guard.episodes, traces, np.full(len(traces), levels[allowed]))
 
 
-def _thresholded(method: Method, train: list[Episode], test: list[Episode], rate: float) -> Scored:
+def _thresholded(method: Method, train: list[Episode], test: list[Episode], rate: float) -> ScoredEpisodes:
     threshold = conformal_threshold(np.array([method.trace(e).max() for e in train if e.success]), rate)
-    return Scored(test, list(map(method.trace, test)), np.full(len(test), threshold), same_scale=True)
+    return ScoredEpisodes(test, list(map(method.trace, test)), np.full(len(test), threshold), same_scale=True)
 
 
 def _split(episodes: list[Episode], held_out: set[int]) -> Split:

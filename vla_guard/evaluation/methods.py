@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vla_guard.actions import Array
 from vla_guard.calibration.parts import untuned_entropy
+from vla_guard.core.actions import Array
 from vla_guard.episodes.record import Episode
 from vla_guard.scoring import Scorer, TimerScorer, WindowScorer
 

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from scipy.special import betaincinv
 
-from vla_guard.actions import Array
 from vla_guard.calibration.alarms import NO_ALARM, alarm_steps, peaks, share_saved
 from vla_guard.calibration.ranking import auroc, mean_or_nan
+from vla_guard.core.actions import Array
 from vla_guard.episodes.record import Episode, failed
 from vla_guard.guard import Guard
 
@@ -19,7 +19,7 @@ RESAMPLES = 500
 
 
 @dataclass
-class Scored:
+class ScoredEpisodes:
     """Episodes, each with its score at every step and the threshold that applied to it.
 
     `same_scale` says that a score means the same in all of them, even where the thresholds differ.
@@ -31,13 +31,13 @@ class Scored:
     same_scale: bool = False
 
     @classmethod
-    def by(cls, guard: Guard, episodes: list[Episode]) -> "Scored":
+    def by(cls, guard: Guard, episodes: list[Episode]) -> "ScoredEpisodes":
         rules = [guard.scorer_for(episode.task) for episode in episodes]
         traces = [scorer.trace(e.actions, e.entropy) for (scorer, _, _), e in zip(rules, episodes)]
         return cls(episodes, traces, np.array([threshold for _, threshold, _ in rules]))
 
     @classmethod
-    def join(cls, folds: list["Scored"]) -> "Scored":
+    def join(cls, folds: list["ScoredEpisodes"]) -> "ScoredEpisodes":
         return cls(
             [episode for fold in folds for episode in fold.episodes],
             [trace for fold in folds for trace in fold.traces],
@@ -57,8 +57,8 @@ class Scored:
     def saved(self) -> Array:
         return share_saved(self.alarms, np.array([len(episode) for episode in self.episodes]))
 
-    def subset(self, keep: list[bool]) -> "Scored":
-        return Scored(
+    def subset(self, keep: list[bool]) -> "ScoredEpisodes":
+        return ScoredEpisodes(
             list(compress(self.episodes, keep)), list(compress(self.traces, keep)), self.thresholds[keep]
         )
 
@@ -70,7 +70,7 @@ class Scored:
         return [trace / (threshold or 1) for trace, threshold in zip(self.traces, self.thresholds)]
 
 
-def measure(scored: Scored, intervals: bool = True) -> dict[str, Any]:
+def measure(scored: ScoredEpisodes, intervals: bool = True) -> dict[str, Any]:
     """Every measure by name, NaN where a class is missing, and under "intervals" their 95% intervals."""
     labels, alarmed = scored.failed, scored.alarms != NO_ALARM
     tasks = np.unique([episode.key for episode in scored.episodes], return_inverse=True)[1]
@@ -142,7 +142,7 @@ def exact_interval(events: Array) -> list[float]:
     return [float(low), float(betaincinv(hits + 1, misses, 0.975)) if misses else 1.0]
 
 
-def trade_off(scored: Scored) -> dict[str, list[float]]:
+def trade_off(scored: ScoredEpisodes) -> dict[str, list[float]]:
     """Steps saved at each false-alarm rate up to 30%, as the threshold comes down past the successes."""
     successes = np.sort(peaks(scored.comparable)[~scored.failed])[::-1]
     failures = list(compress(scored.comparable, scored.failed))

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from vla_guard.actions import Array
 from vla_guard.calibration.parts import folds
 from vla_guard.calibration.ranking import auroc
 from vla_guard.calibration.search import PeakScores, tune
 from vla_guard.calibration.thresholds import youden_threshold
+from vla_guard.core.actions import Array
 from vla_guard.episodes.record import Episode, failed, has_entropy
 from vla_guard.evaluation import published
 from vla_guard.evaluation.methods import TASK_TIMER, TIMER, TUNED, Method, prefix_means, streaming, timers

@@ -15,11 +15,11 @@ from starlette.responses import HTMLResponse, PlainTextResponse, Response
 from starlette.routing import Route, WebSocketRoute
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
-from vla_guard.actions import axis_names
-from vla_guard.handoff.desk import Desk
+from vla_guard.core.actions import axis_names
+from vla_guard.core.pictures import to_jpeg
 from vla_guard.handoff.operator import Command, Situation
-from vla_guard.pictures import to_jpeg
-from vla_guard.web import has_token, listen, server_for
+from vla_guard.handoff.switchboard import Switchboard
+from vla_guard.handoff.web import has_token, listen, server_for
 
 STATIC = Path(__file__).parent / "static"
 REFRESH = 0.04
@@ -38,7 +38,7 @@ class BrowserOperator:
     """
 
     def __init__(self, port: int = 0, speed: float = 0.4, turn: float = 0.15) -> None:
-        self._desk, self._token = Desk(), secrets.token_urlsafe(24)
+        self._switchboard, self._token = Switchboard(), secrets.token_urlsafe(24)
         self._scale = [speed] * 3 + [turn] * 3
         self.opened = threading.Event()
         listener = listen("127.0.0.1", port)
@@ -50,7 +50,7 @@ class BrowserOperator:
         self._thread.start()
 
     def poll(self, situation: Situation) -> Command | None:
-        command = self._desk.poll(situation)
+        command = self._switchboard.poll(situation)
         if command is None or command.motion is None:
             return command
         return command._replace(motion=np.clip(command.motion, -1, 1) * self._scale)
@@ -86,9 +86,9 @@ class BrowserOperator:
         try:
             with suppress(ValueError, TypeError, KeyError, RecursionError):
                 async for message in socket.iter_json():
-                    self._desk.receive(page, message)
+                    self._switchboard.receive(page, message)
         finally:
-            self._desk.leave(page)
+            self._switchboard.leave(page)
             showing.cancel()
 
     async def _show(self, socket: WebSocket, page: object) -> None:
@@ -96,12 +96,12 @@ class BrowserOperator:
         shown = None
         with suppress(WebSocketDisconnect, RuntimeError):
             while True:
-                if (situation := self._desk.situation) and situation is not shown:
+                if (situation := self._switchboard.situation) and situation is not shown:
                     await socket.send_json(self._describe(shown := situation, page))
                 await asyncio.sleep(REFRESH)
 
     def _describe(self, situation: Situation, page: object) -> dict[str, Any]:
-        owner, verdict = self._desk.owner, situation.verdict
+        owner, verdict = self._switchboard.owner, situation.verdict
         return {
             "control": situation.control.value,
             "owner": None if owner is None else "you" if owner is page else "other",
@@ -110,6 +110,6 @@ class BrowserOperator:
             "closed": situation.grip > 0,
             "verdict": verdict.as_json(),
             "axes": [] if verdict.entropy is None else axis_names(len(verdict.entropy)),
-            "history": self._desk.history(),
+            "history": self._switchboard.history(),
             "image": None if situation.image is None else base64.b64encode(to_jpeg(situation.image)).decode(),
         }

@@ -2,19 +2,16 @@
 
 import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from vla_guard.actions import AXES, OPEN, Array, hold_still
-from vla_guard.errors import InputError
+from vla_guard.core.actions import AXES, OPEN, Array, hold_still
+from vla_guard.core.errors import InputError
 from vla_guard.guard import Guard
+from vla_guard.handoff.layout import Layout
 from vla_guard.handoff.operator import Command, Control, Operator, Request, Situation
 from vla_guard.scoring.scorer import positive
-
-if TYPE_CHECKING:
-    from vla_guard.sim.interface import Layout
 
 DEFAULT_TIMEOUT = 60.0
 
@@ -47,7 +44,7 @@ class Handoff:
         self._command, self._heard_at, self._taking_over = Command(), self._clock(), False
 
     def step(
-        self, policy: Callable[[], ArrayLike], image: Array | None = None, layout: "Layout | None" = None
+        self, policy: Callable[[], ArrayLike], image: Array | None = None, layout: Layout | None = None
     ) -> Array | None:
         """The action to execute now, or None once the episode is aborted.
 
@@ -62,7 +59,7 @@ class Handoff:
             self.guard.update(action=proposed)
         return self.decide(proposed)
 
-    def poll(self, image: Array | None = None, layout: "Layout | None" = None) -> Control:
+    def poll(self, image: Array | None = None, layout: Layout | None = None) -> Control:
         """The first half of `step`: show the operator the situation, and follow its request."""
         self._pause_on_alarm()
         situation = Situation(

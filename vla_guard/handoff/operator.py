@@ -1,15 +1,13 @@
 """What an operator sees, and what it may answer."""
 
 from enum import Enum
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 from numpy.typing import ArrayLike
 
-from vla_guard.actions import Array
+from vla_guard.core.actions import Array
 from vla_guard.guard import Verdict
-
-if TYPE_CHECKING:
-    from vla_guard.sim.interface import Layout
+from vla_guard.handoff.layout import Layout
 
 
 class Control(str, Enum):
@@ -37,7 +35,7 @@ class Situation(NamedTuple):
     step: int
     grip: float
     image: Array | None = None
-    layout: "Layout | None" = None
+    layout: Layout | None = None
 
 
 class Command(NamedTuple):

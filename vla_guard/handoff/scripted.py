@@ -1,14 +1,10 @@
 """An operator for pick-and-place that needs nobody present. It reads a simulator's true poses."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
-from vla_guard.actions import CLOSED, OPEN, Array
+from vla_guard.core.actions import CLOSED, OPEN, Array
+from vla_guard.handoff.layout import Grasp, Layout
 from vla_guard.handoff.operator import Command, Control, Request, Situation
-
-if TYPE_CHECKING:
-    from vla_guard.sim.interface import Grasp, Layout
 
 # Command per metre and per radian of error.
 MOVE_GAIN, TURN_GAIN = 22.0, 1.0
@@ -51,7 +47,7 @@ class ScriptedOperator:
         self._gap, self._slipping = np.inf, SLIP_STEPS
         self._lift_to: float | None = None
 
-    def _fetch(self, layout: "Layout") -> tuple[Array, float, float]:
+    def _fetch(self, layout: Layout) -> tuple[Array, float, float]:
         if self._waiting:
             self._waiting -= 1
             return layout.hand + np.array([0, 0, 0.02 * (self._waiting < 4)]), _yaw(layout), OPEN
@@ -74,7 +70,7 @@ class ScriptedOperator:
         sideways = offset[:2] * np.clip(1.5 - (offset[2] + height) / 0.02, 0, 1)
         return np.array([*(layout.hand[:2] + sideways), grasp.position[2] + height]), grasp.yaw, OPEN
 
-    def _carry(self, layout: "Layout") -> tuple[Array, float, float]:
+    def _carry(self, layout: Layout) -> tuple[Array, float, float]:
         self._closing = CLOSING_STEPS
         if self._lift_to is None:
             self._lift_to = max(layout.carry_height, min(layout.item[2] + 0.07, layout.carry_height + 0.3))
@@ -91,8 +87,8 @@ class ScriptedOperator:
             CLOSED,
         )
 
-    def _choose(self, layout: "Layout") -> "Grasp":
-        def cost(grasp: "Grasp") -> float:
+    def _choose(self, layout: Layout) -> Grasp:
+        def cost(grasp: Grasp) -> float:
             turn, reach = (
                 abs(_wrapped(grasp.yaw - _yaw(layout))),
                 np.linalg.norm(grasp.position - layout.hand),
@@ -104,7 +100,7 @@ class ScriptedOperator:
         self._yaw = grasp.yaw
         return grasp
 
-    def _retry(self, layout: "Layout") -> tuple[Array, float, float]:
+    def _retry(self, layout: Layout) -> tuple[Array, float, float]:
         failed = [*self._failed, *([] if self._yaw is None else [self._yaw])]
         self._reset()
         self._failed, self._waiting = failed, 4
@@ -116,7 +112,7 @@ class ScriptedOperator:
         )
 
 
-def _yaw(layout: "Layout") -> float:
+def _yaw(layout: Layout) -> float:
     """The direction of the line that the fingers close along."""
     return float(np.arctan2(layout.hand_rotation[1, 0], layout.hand_rotation[0, 0]))
 
@@ -126,7 +122,7 @@ def _wrapped(angle: float) -> float:
     return (angle + np.pi / 2) % np.pi - np.pi / 2
 
 
-def _turn(layout: "Layout", yaw: float) -> Array:
+def _turn(layout: Layout, yaw: float) -> Array:
     """The rotation vector that points the hand straight down and its fingers along `yaw`."""
     upright = np.cross(layout.hand_rotation[:, 2], [0, 0, -1])
     return upright + np.array([0, 0, _wrapped(yaw - _yaw(layout))])

@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from vla_guard.errors import needs_extra
+from vla_guard.core.errors import needs_extra
 
 if TYPE_CHECKING:
     import torch

@@ -10,11 +10,11 @@ from huggingface_hub import snapshot_download
 from safetensors import SafetensorError, safe_open
 from tokenizers import Tokenizer
 
-from vla_guard.errors import InputError, SetupError
-from vla_guard.openvla.hook import OFT_REFUSAL
+from vla_guard.core.errors import InputError, SetupError
 from vla_guard.openvla.model import OpenVLA
 from vla_guard.openvla.network import checkpoint_name, weightless
 from vla_guard.openvla.processor import Processor
+from vla_guard.policies.hook import OFT_REFUSAL
 
 DTYPES = {"bfloat16": torch.bfloat16, "float16": torch.float16, "float32": torch.float32}
 

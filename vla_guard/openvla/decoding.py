@@ -14,7 +14,7 @@ from torch.nn.functional import scaled_dot_product_attention
 from transformers.models.llama.modeling_llama import apply_rotary_pos_emb
 
 from vla_guard.openvla.network import Network
-from vla_guard.openvla.tokens import ActionTokens
+from vla_guard.policies.tokens import ActionTokens
 
 
 class Batch(NamedTuple):

@@ -11,7 +11,7 @@ from torch import Tensor
 from vla_guard.openvla.decoding import Batch, decode, run_layer
 from vla_guard.openvla.network import Network
 from vla_guard.openvla.plain import decode_plainly
-from vla_guard.openvla.tokens import ActionTokens
+from vla_guard.policies.tokens import ActionTokens
 
 Runner = Callable[[Batch], Tensor]
 

@@ -7,7 +7,7 @@ import numpy as np
 import simplejpeg
 from PIL import Image
 
-from vla_guard.actions import Array
+from vla_guard.core.actions import Array
 
 SIZE = 224
 CROP_AREA = 0.9

@@ -7,13 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from vla_guard.actions import Array
-from vla_guard.errors import InputError
+from vla_guard.core.actions import Array
+from vla_guard.core.errors import InputError
 from vla_guard.openvla.fast import FastDecoder
 from vla_guard.openvla.network import Network
 from vla_guard.openvla.plain import Choose, decode_plainly, greedy, sampler
 from vla_guard.openvla.processor import Processor
-from vla_guard.openvla.tokens import ActionTokens, Prediction, resolve_key
+from vla_guard.policies.tokens import ActionTokens, Prediction, resolve_key
 from vla_guard.scoring import action_entropy
 
 

@@ -8,7 +8,7 @@ from transformers import LogitsProcessorList, TemperatureLogitsWarper, TopKLogit
 
 from vla_guard.openvla.decoding import pack
 from vla_guard.openvla.network import Network
-from vla_guard.openvla.tokens import ActionTokens
+from vla_guard.policies.tokens import ActionTokens
 
 # From (1, vocabulary) logits to the (1, 1) id to feed back.
 Choose = Callable[[Tensor], Tensor]

@@ -8,8 +8,8 @@ from PIL import Image
 from tokenizers import Tokenizer
 from torch import Tensor
 
-from vla_guard.actions import Array
-from vla_guard.errors import InputError
+from vla_guard.core.actions import Array
+from vla_guard.core.errors import InputError
 
 
 def prompt_for(instruction: str) -> str:

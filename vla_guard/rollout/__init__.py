@@ -11,7 +11,7 @@ from vla_guard.rollout.jobs import JobQueue
 from vla_guard.rollout.loop import Loop, TakeJob, Watch
 from vla_guard.rollout.plan import Job, Plan, Result
 from vla_guard.rollout.policies import ModelPolicy, Policy, RecordedPolicy
-from vla_guard.rollout.workers import Host, ProcessWorker, Worker
+from vla_guard.rollout.workers import ProcessWorker, SimulatorSwitcher, Worker
 from vla_guard.sim.graphics import check_libraries
 from vla_guard.sim.libero_package import import_libero
 from vla_guard.sim.suites import DEMO
@@ -44,7 +44,7 @@ def play(
 
         # Threads that share a core with a simulator spin against it, and are many times slower than one.
         torch.set_num_threads(max(1, min(torch.get_num_threads(), cpu_count() - max(processes, 1))))
-    host = Host(plan.senses, plan.assets)
+    host = SimulatorSwitcher(plan.sensors, plan.assets)
     workers: list[Worker] = [ProcessWorker(host) for _ in range(processes)]
     loop = Loop(plan, policy, take_job or JobQueue(jobs).take, batch_size, operator, watch)
     yield from loop.play(workers or [Worker(host)])

@@ -4,14 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vla_guard.actions import AXES, Array
+from vla_guard.core.actions import AXES, Array
+from vla_guard.core.pictures import to_jpeg
 from vla_guard.episodes.record import Alarm, Episode, Outcome
 from vla_guard.guard import Guard, Verdict
 from vla_guard.handoff import Control, Handoff, Operator, ScriptedOperator
-from vla_guard.openvla.tokens import Prediction
-from vla_guard.pictures import to_jpeg
+from vla_guard.policies.tokens import Prediction
 from vla_guard.rollout.plan import Job, Plan
-from vla_guard.rollout.video import Shot
+from vla_guard.rollout.video import VideoFrame
 from vla_guard.scoring import TimerScorer
 from vla_guard.sim.interface import Observation
 from vla_guard.sim.suites import SUITES
@@ -38,7 +38,7 @@ class Attempt:
     ) -> None:
         self.job, self.task, self.observation = job, task, observation
         self.proposals, self.stopped = 0, False
-        self.shots: list[Shot] = []
+        self.video_frames: list[VideoFrame] = []
         self._plan, self._rows = plan, list[_Row]()
         self._frames: list[bytes] = []
         self._alarms: list[Alarm] = []
@@ -68,7 +68,7 @@ class Attempt:
         """The action to execute, or None if the episode ends here."""
         self._proposed, entropy, score = _NOT_ASKED, None, np.nan
         if prediction:
-            self._proposed, entropy, fault = prediction
+            self._proposed, entropy, fault, _ = prediction
             self.proposals += 1
             judged = entropy if self._plan.guard else None
             score = self.guard.update(self._proposed, judged, fault=fault, converted=True).score
@@ -144,4 +144,6 @@ class Attempt:
                 "success" if self.observation.success else "stopped" if self.stopped else self.control.value
             )
             verdict = self.guard.verdict if self._plan.guard else None
-            self.shots.append(Shot(to_jpeg(self.observation.view), self.task, len(self), status, verdict))
+            self.video_frames.append(
+                VideoFrame(to_jpeg(self.observation.view), self.task, len(self), status, verdict)
+            )

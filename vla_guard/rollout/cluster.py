@@ -11,8 +11,8 @@ from typing import Any
 import ray
 from ray.exceptions import RayActorError, RayTaskError
 
+from vla_guard.core.errors import SetupError, VlaGuardError
 from vla_guard.episodes.record import Scene
-from vla_guard.errors import SetupError, VlaGuardError
 from vla_guard.rollout import Job, Plan, Result, play
 from vla_guard.rollout.jobs import JobQueue
 from vla_guard.rollout.loop import MAX_TRIES
@@ -36,7 +36,7 @@ class SharedQueue:
         self._queue.put_back(job for job in self._taken.pop(player, []) if job.name not in finished)
 
 
-class Player:
+class RolloutActor:
     """One GPU's share of the run, or one core's."""
 
     def __init__(self, run: str) -> None:
@@ -108,7 +108,7 @@ class Cluster:
 
     def _add_player(self) -> None:
         name = uuid.uuid4().hex
-        player = ray.remote(**self._needs)(Player).remote(self._run)
+        player = ray.remote(**self._needs)(RolloutActor).remote(self._run)
         node, inbox = ray.get(player.locate.remote())
         plan = self._plan
         if node != _node():

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from vla_guard.actions import AXES
+from vla_guard.core.actions import AXES
+from vla_guard.core.errors import VlaGuardError
 from vla_guard.episodes.record import Episode, Outcome, Scene
-from vla_guard.errors import VlaGuardError
 from vla_guard.handoff import Operator
-from vla_guard.openvla.tokens import Prediction
+from vla_guard.policies.tokens import Prediction
 from vla_guard.rollout.attempt import Attempt
 from vla_guard.rollout.plan import Job, Plan, Result
 from vla_guard.rollout.policies import Policy
@@ -144,6 +144,6 @@ class Loop:
             )
         else:
             episode = attempt.episode(error)
-        video = encode(attempt.shots) if attempt is not None and attempt.shots else None
+        video = encode(attempt.video_frames) if attempt is not None and attempt.video_frames else None
         self._finished.append(Result(episode, self.policy.identity, video))
         self._begin(slot.worker, job.scene)

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from vla_guard.core.provenance import ModelIdentity
 from vla_guard.episodes.record import Episode, Scene
 from vla_guard.guard import Guard
 from vla_guard.handoff.control import DEFAULT_TIMEOUT
-from vla_guard.provenance import ModelIdentity
-from vla_guard.sim.interface import Senses
+from vla_guard.sim.interface import SensorRequest
 
 
 class Job(NamedTuple):
@@ -51,8 +51,8 @@ class Plan:
         return self.on_alarm == "handoff" and self.operator == "browser"
 
     @property
-    def senses(self) -> Senses:
-        return Senses(
+    def sensors(self) -> SensorRequest:
+        return SensorRequest(
             image=bool(self.checkpoint) or self.frames,
             view=self.video or self.live,
             layout=self.on_alarm == "handoff" and not self.live,

@@ -3,9 +3,9 @@
 from typing import TYPE_CHECKING, Protocol
 
 from vla_guard import openvla
-from vla_guard.actions import to_executed
-from vla_guard.openvla.tokens import Prediction
-from vla_guard.provenance import ModelIdentity
+from vla_guard.core.actions import to_executed
+from vla_guard.core.provenance import ModelIdentity
+from vla_guard.policies.tokens import Prediction
 from vla_guard.rollout.plan import Plan
 from vla_guard.sim.suites import checkpoint_location
 
@@ -24,7 +24,7 @@ class ModelPolicy:
     def __init__(self, plan: Plan, suite: str) -> None:
         assert plan.checkpoint
         self.model = openvla.load(checkpoint_location(plan.checkpoint), plan.device, plan.dtype)
-        from vla_guard.openvla.guarded import identify
+        from vla_guard.policies.guarded import identify
 
         # As in the official script: the suite's name, else the name of its cleaned data set.
         known = [key for key in (suite, f"{suite}_no_noops") if key in self.model.norm_stats]

@@ -16,7 +16,7 @@ FPS, WIDTH, FOOTER = 20, 384, 64
 THRESHOLD_AT = 0.75
 
 
-class Shot(NamedTuple):
+class VideoFrame(NamedTuple):
     jpeg: bytes
     task: str
     step: int
@@ -24,7 +24,7 @@ class Shot(NamedTuple):
     verdict: Verdict | None
 
 
-def encode(shots: Sequence[Shot]) -> bytes:
+def encode(video_frames: Sequence[VideoFrame]) -> bytes:
     import imageio_ffmpeg
 
     with tempfile.TemporaryDirectory() as folder:
@@ -33,7 +33,7 @@ def encode(shots: Sequence[Shot]) -> bytes:
             path, (WIDTH, WIDTH + FOOTER), fps=FPS, quality=7, output_params=["-preset", "veryfast"]
         )
         writer.send(None)
-        for shot in shots:
+        for shot in video_frames:
             frame = draw(shot).tobytes()
             # How an episode ended stays up for a second.
             for _ in range(FPS if shot.status in ("success", "stopped") else 1):
@@ -42,7 +42,7 @@ def encode(shots: Sequence[Shot]) -> bytes:
         return path.read_bytes()
 
 
-def draw(shot: Shot) -> Image.Image:
+def draw(shot: VideoFrame) -> Image.Image:
     frame = Image.new("RGB", (WIDTH, WIDTH + FOOTER), "#1b1f24")
     frame.paste(Image.open(io.BytesIO(shot.jpeg)).resize((WIDTH, WIDTH), Image.Resampling.BICUBIC))
     pen, verdict = ImageDraw.Draw(frame), shot.verdict

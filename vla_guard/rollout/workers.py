@@ -12,23 +12,23 @@ from typing import Any
 
 from threadpoolctl import threadpool_limits
 
-from vla_guard.actions import Array
+from vla_guard.core.actions import Array
 from vla_guard.episodes.record import Scene
 from vla_guard.sim import open_simulator
-from vla_guard.sim.interface import Observation, Senses, Simulator
+from vla_guard.sim.interface import Observation, SensorRequest, Simulator
 
 
-class Host:
+class SimulatorSwitcher:
     """Opens whichever suite the next scene belongs to."""
 
-    def __init__(self, senses: Senses, assets: Path | None) -> None:
-        self._senses, self._assets = senses, assets
+    def __init__(self, sensors: SensorRequest, assets: Path | None) -> None:
+        self._sensors, self._assets = sensors, assets
         self._open: dict[str, Simulator] = {}
 
     def reset(self, scene: Scene) -> tuple[str, Observation]:
         if scene.suite not in self._open:
             self.close()
-            self._open[scene.suite] = open_simulator(scene.suite, self._senses, self._assets)
+            self._open[scene.suite] = open_simulator(scene.suite, self._sensors, self._assets)
         return self._open[scene.suite].reset(scene)
 
     def step(self, action: Array) -> Observation:
@@ -43,7 +43,7 @@ class Host:
 class Worker:
     """Calls a host in this process. After `close`, the next call starts a fresh simulator."""
 
-    def __init__(self, host: Host) -> None:
+    def __init__(self, host: SimulatorSwitcher) -> None:
         self._host = host
 
     def call(self, method: str, *arguments: Any) -> Future[Any]:
@@ -83,10 +83,10 @@ class ProcessWorker(Worker):
             self._pool = None
 
 
-_host: Host
+_host: SimulatorSwitcher
 
 
-def _start(host: Host) -> None:
+def _start(host: SimulatorSwitcher) -> None:
     global _host
     _host = host
     # Ctrl-C is the parent's to handle, and standard output may be holding its JSON.

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from vla_guard.actions import Array
+from vla_guard.core.actions import Array
 
 # exp() of this is still a normal float32, and the floor keeps a masked bin from giving 0 * -inf.
 _FLOOR = -80.0

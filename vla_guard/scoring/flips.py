@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from vla_guard.actions import Array
+from vla_guard.core.actions import Array
 from vla_guard.scoring.scorer import Step
 from vla_guard.scoring.window import WindowScorer
 

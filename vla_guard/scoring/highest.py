@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from vla_guard.actions import Array
-from vla_guard.errors import InputError
+from vla_guard.core.actions import Array
+from vla_guard.core.errors import InputError
 from vla_guard.scoring.scorer import Explanation, Scorer, Step, positive
 
 MAX_PARTS = 16

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from vla_guard.actions import AXES, Array, axis_names
+from vla_guard.core.actions import AXES, Array, axis_names
 from vla_guard.scoring.scorer import Step
 
 # The share of the newest value in a running mean.

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from vla_guard.actions import Array
-from vla_guard.errors import InputError
+from vla_guard.core.actions import Array
+from vla_guard.core.errors import InputError
 from vla_guard.scoring.motion import RECENCY, Motion, describe, feature_names, running_mean
 from vla_guard.scoring.scorer import Explanation, Scorer, Step, leading, positive
 

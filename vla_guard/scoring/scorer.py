@@ -9,8 +9,8 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from vla_guard.actions import Array
-from vla_guard.errors import InputError
+from vla_guard.core.actions import Array
+from vla_guard.core.errors import InputError
 
 Step = list[float]
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from vla_guard.actions import Array, axis_names
-from vla_guard.errors import InputError
+from vla_guard.core.actions import Array, axis_names
+from vla_guard.core.errors import InputError
 from vla_guard.scoring.scorer import LARGEST_VALUE, Explanation, Scorer, Step, leading
 
 MAX_WINDOW = 1_000_000

@@ -14,18 +14,18 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
-from vla_guard.actions import to_executed
+from vla_guard.core.actions import to_executed
+from vla_guard.core.errors import InputError
+from vla_guard.core.provenance import ModelIdentity
 from vla_guard.episodes.run_folder import RunFolder
-from vla_guard.errors import InputError
 from vla_guard.guard import Guard, Verdict
-from vla_guard.openvla.guarded import identify
-from vla_guard.openvla.tokens import resolve_key
-from vla_guard.provenance import ModelIdentity
+from vla_guard.handoff.web import has_token
+from vla_guard.policies.guarded import identify
+from vla_guard.policies.tokens import resolve_key
 from vla_guard.scoring import TimerScorer
 from vla_guard.serve.batcher import Batcher
 from vla_guard.serve.robots import Robots
 from vla_guard.serve.wire import Body, encode_array, read_body
-from vla_guard.web import has_token
 
 if TYPE_CHECKING:
     from vla_guard.openvla.model import OpenVLA
@@ -93,7 +93,7 @@ class ActServer:
         async with session.turn:
             guard, session.unnorm_key = session.guard, key
             if not guard.verdict.alarm:
-                action, entropy, fault = await self._batcher.predict(image, instruction, key)
+                action, entropy, fault, _ = await self._batcher.predict(image, instruction, key)
                 guard.update(executed := to_executed(action), entropy, fault=fault, converted=True)
                 if self._record and not guard.verdict.alarm:
                     session.record(executed, entropy)

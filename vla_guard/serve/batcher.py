@@ -4,8 +4,8 @@ import asyncio
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, NamedTuple
 
-from vla_guard.actions import Array
-from vla_guard.openvla.tokens import Prediction
+from vla_guard.core.actions import Array
+from vla_guard.policies.tokens import Prediction
 
 if TYPE_CHECKING:
     from vla_guard.openvla.model import OpenVLA

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from starlette.exceptions import HTTPException
 
-from vla_guard.actions import Array
+from vla_guard.core.actions import Array
 from vla_guard.episodes.record import Episode, Outcome
 from vla_guard.guard import Guard
 from vla_guard.scoring import task_key

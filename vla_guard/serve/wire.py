@@ -9,7 +9,7 @@ import numpy as np
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
-from vla_guard.actions import Array
+from vla_guard.core.actions import Array
 
 # A 4K colour image in base64 fits.
 MAX_BODY = 40 << 20

@@ -9,10 +9,10 @@ import numpy as np
 from robosuite.utils.binding_utils import MjRenderContextOffscreen
 from robosuite.utils.observables import Observable, sensor
 
-from vla_guard.actions import Array
-from vla_guard.errors import SetupError
+from vla_guard.core.actions import Array
+from vla_guard.core.errors import SetupError
+from vla_guard.handoff.layout import Grasp, Layout
 from vla_guard.sim.graphics import INSTALL_COMMAND
-from vla_guard.sim.interface import Grasp, Layout
 
 
 class Arm:
@@ -25,11 +25,14 @@ class Arm:
     def __init__(self, env: Any, on_sample: Callable[[], None]) -> None:
         self.env = env
         self.position: Array = np.zeros(3)
+        self.gripper_width = 0.0
         self._context: Any = None
 
         @sensor(modality="robot")
         def sample(cache: dict[str, Any]) -> Array:
             self.position = np.array(env.sim.data.site_xpos[env.robots[0].eef_site_id])
+            left, right = env.sim.data.qpos[env.robots[0]._ref_gripper_joint_pos_indexes]
+            self.gripper_width = float(left - right)
             on_sample()
             return self.position
 

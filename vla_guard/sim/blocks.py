@@ -9,10 +9,11 @@ from robosuite.models.arenas import TableArena
 from robosuite.models.objects import BoxObject, CylinderObject
 from robosuite.models.tasks import ManipulationTask
 
-from vla_guard.actions import OPEN, Array, hold_still
+from vla_guard.core.actions import OPEN, Array, hold_still
 from vla_guard.episodes.record import Scene
+from vla_guard.handoff.layout import Grasp, Layout
 from vla_guard.sim.arm import Arm
-from vla_guard.sim.interface import Grasp, Layout, Observation, Senses
+from vla_guard.sim.interface import Observation, SensorRequest
 
 COLOURS = {"red": (0.85, 0.1, 0.1, 1), "blue": (0.1, 0.25, 0.9, 1)}
 INSTRUCTIONS = [f"put the {colour} block on the plate" for colour in COLOURS]
@@ -68,13 +69,13 @@ class _Tabletop(SingleArmEnv):
 class BlocksSimulator:
     """`init_state` seeds the placement. The policy sees the wrist camera; people see the whole table."""
 
-    def __init__(self, senses: Senses, spread: float = SPREAD) -> None:
-        self.senses = senses
+    def __init__(self, sensors: SensorRequest, spread: float = SPREAD) -> None:
+        self.sensors = sensors
         self._spread = spread
         self._env = _Tabletop()
         self._arm = Arm(self._env, on_sample=lambda: None)
         self._block = self._env.blocks[0]
-        if senses.image or senses.view:
+        if sensors.image or sensors.view:
             self._arm.start_renderer()
 
     def reset(self, scene: Scene) -> tuple[str, Observation]:
@@ -88,13 +89,14 @@ class BlocksSimulator:
         layout = self._layout()
         offset = layout.item - layout.destination
         placed = np.hypot(*offset[:2]) < PLATE_RADIUS - 0.01 and abs(offset[2]) < 0.004
-        senses, render = self.senses, self._arm.render
+        sensors, render = self.sensors, self._arm.render
         return Observation(
             position=self._arm.position,
+            gripper_width=self._arm.gripper_width,
             success=bool(placed and not layout.holding),
-            image=render("robot0_eye_in_hand", IMAGE_SIZE, plain=True)[::-1] if senses.image else None,
-            view=render("agentview", VIEW_SIZE)[::-1] if senses.view else None,
-            layout=layout if senses.layout else None,
+            image=render("robot0_eye_in_hand", IMAGE_SIZE, plain=True)[::-1] if sensors.image else None,
+            view=render("agentview", VIEW_SIZE)[::-1] if sensors.view else None,
+            layout=layout if sensors.layout else None,
         )
 
     def close(self) -> None:

@@ -6,7 +6,7 @@ import os
 import sys
 from contextlib import suppress
 
-from vla_guard.errors import SetupError, needs_extra
+from vla_guard.core.errors import SetupError, needs_extra
 
 APT_PACKAGES = "libegl1 libegl-mesa0 libgl1-mesa-dri libgl1 libglib2.0-0"
 INSTALL_COMMAND = f"sudo apt-get install -y {APT_PACKAGES}"

@@ -1,51 +1,47 @@
 """What a rollout needs from a simulator."""
 
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
-from vla_guard.actions import Array
+from vla_guard.core.actions import Array
 from vla_guard.episodes.record import Scene
-
-
-class Grasp(NamedTuple):
-    """Where the point between the fingertips should be, and the horizontal line they close along.
-
-    `blocked` is how deep, in metres summed over the hand, other things stand in its way.
-    """
-
-    position: Array
-    yaw: float
-    blocked: float = 0.0
-
-
-class Layout(NamedTuple):
-    """The true poses in a pick-and-place task, in world coordinates. No policy sees them."""
-
-    hand: Array
-    hand_rotation: Array
-    finger_gap: float
-    holding: bool
-    item: Array
-    grasps: list[Grasp]
-    destination: Array
-    carry_height: float
+from vla_guard.handoff.layout import Layout
 
 
 class Observation(NamedTuple):
-    """`image` is ready for the policy, `view` is for people. Each optional field is filled on request."""
+    """What is measured between two actions. A `SensorRequest` says which optional fields are filled.
+
+    Attributes:
+        position: The point between the fingertips, shape (3,), in metres.
+        gripper_width: The gap between the fingers, in metres.
+        success: Whether the task is done.
+        image: RGB, shape (height, width, 3), ready for the policy.
+        view: RGB, for people to look at.
+        layout: The true poses, for the scripted operator.
+    """
 
     position: Array
+    gripper_width: float
     success: bool
     image: Array | None = None
     view: Array | None = None
     layout: Layout | None = None
 
+    @property
+    def signals(self) -> dict[str, Any]:
+        """The arm's state, as `guard.observe` and `recorder.observe` take it."""
+        return {"position": self.position, "gripper_width": self.gripper_width}
 
-class Senses(NamedTuple):
+
+class SensorRequest(NamedTuple):
     """Which optional fields of an observation to fill. Rendering is most of a step's cost."""
 
     image: bool = True
     view: bool = False
     layout: bool = False
+
+
+# The name that the manual of 0.1.0 imports.
+Senses = SensorRequest
 
 
 class Simulator(Protocol):

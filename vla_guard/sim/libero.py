@@ -10,11 +10,11 @@ from libero.libero.benchmark import get_benchmark
 from libero.libero.envs.env_wrapper import ControlEnv
 from robosuite.utils.errors import RandomizationError
 
-from vla_guard.actions import OPEN, Array, hold_still
+from vla_guard.core.actions import OPEN, Array, hold_still
 from vla_guard.episodes.record import Scene
 from vla_guard.openvla.libero_images import prepare_libero_image
 from vla_guard.sim.arm import Arm
-from vla_guard.sim.interface import Observation, Senses
+from vla_guard.sim.interface import Observation, SensorRequest
 from vla_guard.sim.libero_layout import pick_and_place
 from vla_guard.sim.libero_package import package_folder
 
@@ -26,10 +26,10 @@ CHANGED_BY_RESET = ("body_pos", "body_quat", "site_rgba")
 class LiberoSimulator:
     """One suite. The environment is rebuilt only when the task changes."""
 
-    def __init__(self, suite: str, senses: Senses) -> None:
+    def __init__(self, suite: str, sensors: SensorRequest) -> None:
         with redirect_stdout(io.StringIO()):
             self._tasks = get_benchmark(suite)().tasks
-        self._senses = senses
+        self._sensors = sensors
         self._loaded: dict[int, LiberoTask] = {}
 
     def reset(self, scene: Scene) -> tuple[str, Observation]:
@@ -39,7 +39,7 @@ class LiberoSimulator:
         try:
             if scene.task_id not in self._loaded:
                 self.close()
-                self._loaded[scene.task_id] = LiberoTask(task, self._senses)
+                self._loaded[scene.task_id] = LiberoTask(task, self._sensors)
             self.current = self._loaded[scene.task_id]
             return task.language, self.current.reset(scene.init_state, scene.scene_draw)
         finally:
@@ -56,7 +56,7 @@ class LiberoSimulator:
 class LiberoTask:
     """Soft resets that land exactly where the official script's hard resets would, many times sooner."""
 
-    def __init__(self, task: Any, senses: Senses) -> None:
+    def __init__(self, task: Any, sensors: SensorRequest) -> None:
         root = package_folder()
         # LIBERO's own pickles, from the installed package.
         self._init_states = torch.load(
@@ -70,9 +70,9 @@ class LiberoTask:
             ignore_done=True,
         )
         self.env = env = self._wrapper.env
-        self._senses, self._rendering, self.frame = senses, False, np.empty(0)
+        self._sensors, self._rendering, self.frame = sensors, False, np.empty(0)
         self.arm = Arm(env, self._render)
-        if senses.image or senses.view:
+        if sensors.image or sensors.view:
             self.arm.start_renderer()
         # Resets move the fixtures and toggle sites in the model itself, which a hard reset would rebuild.
         self._pristine = {name: getattr(env.sim.model._model, name).copy() for name in CHANGED_BY_RESET}
@@ -88,18 +88,19 @@ class LiberoTask:
         self._wrapper.set_init_state(self._init_states[init_state])
         for _ in range(SETTLING_STEPS - 1):
             self.arm.step(hold_still(OPEN))
-        self._rendering = self._senses.image or self._senses.view
+        self._rendering = self._sensors.image or self._sensors.view
         return self.step(hold_still(OPEN))
 
     def step(self, action: Array) -> Observation:
         self.arm.step(action)
         return Observation(
             position=self.arm.position,
+            gripper_width=self.arm.gripper_width,
             success=bool(self.env._check_success()),
-            image=prepare_libero_image(self.frame) if self._senses.image else None,
+            image=prepare_libero_image(self.frame) if self._sensors.image else None,
             # Not mirrored as the policy's is, so that left and right are as a person at the camera sees them.
-            view=self.frame[::-1] if self._senses.view else None,
-            layout=pick_and_place(self.arm) if self._senses.layout else None,
+            view=self.frame[::-1] if self._sensors.view else None,
+            layout=pick_and_place(self.arm) if self._sensors.layout else None,
         )
 
     def _render(self) -> None:

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from vla_guard.actions import Array
+from vla_guard.core.actions import Array
+from vla_guard.handoff.layout import Grasp, Layout
 from vla_guard.sim.arm import Arm
-from vla_guard.sim.interface import Grasp, Layout
 
 WIDEST_GRIP, RIM_DEPTH, GRIP_DEPTH = 0.074, 0.018, 0.03
 YAWS = np.arange(12) * np.pi / 6

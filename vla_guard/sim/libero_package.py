@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
-from vla_guard.errors import SetupError, needs_extra
+from vla_guard.core.errors import SetupError, needs_extra
 
 ASSETS_VARIABLE = "VLA_GUARD_LIBERO_ASSETS"
 _ASSET_FOLDERS = (

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from vla_guard.core.errors import InputError
 from vla_guard.episodes.record import Scene
-from vla_guard.errors import InputError
 
 DEMO = "demo"
 DEMO_FOLDER = Path(__file__).parents[1] / "demo"

@@ -5,16 +5,25 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from vla_guard.actions import Array
-from vla_guard.errors import InputError
+from vla_guard.core.actions import Array
+from vla_guard.core.errors import InputError
 
 
 class Prediction(NamedTuple):
-    """One action as OpenVLA returns it, its entropy per axis, and why not to trust it, if so."""
+    """One action as OpenVLA returns it, with what was read from the model on the way.
+
+    Attributes:
+        action: Shape (axes,), in the checkpoint's units.
+        entropy: Nats for each axis, shape (axes,). None if the logits could not be read.
+        fault: Why the action cannot be trusted, if so.
+        features: The last hidden state, as the output head gets it, averaged over the action's tokens.
+            Shape (width,), and only when asked for.
+    """
 
     action: Array
     entropy: Array | None
     fault: str | None = None
+    features: Array | None = None
 
 
 @dataclass(frozen=True)

@@ -7,19 +7,21 @@ from typing import Any
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from vla_guard.actions import Array, axis_names
 from vla_guard.calibration.alarms import NO_ALARM
-from vla_guard.evaluation.metrics import Scored
-from vla_guard.report import plots
+from vla_guard.core.actions import Array, axis_names
+from vla_guard.evaluation.metrics import ScoredEpisodes
+from vla_guard.evaluation.report import plots
 
 # An episode's curves are thinned to this many points, each the highest of its steps.
 POINTS = 130
 FULL_ENTROPY = math.log(256)
 
 
-def render(results: dict[str, Any], scored: Scored) -> str:
+def render(results: dict[str, Any], scored: ScoredEpisodes) -> str:
     pages = Environment(
-        loader=PackageLoader("vla_guard.report", "static"), autoescape=True, undefined=StrictUndefined
+        loader=PackageLoader("vla_guard.evaluation.report", "static"),
+        autoescape=True,
+        undefined=StrictUndefined,
     )
     viewer = {
         "axes": axis_names(scored.episodes[0].dof),
@@ -29,7 +31,7 @@ def render(results: dict[str, Any], scored: Scored) -> str:
     return pages.get_template("report.html").render(results=results, viewer=viewer, plots=plots)
 
 
-def _episodes(scored: Scored) -> list[dict[str, Any]]:
+def _episodes(scored: ScoredEpisodes) -> list[dict[str, Any]]:
     described = []
     for episode, trace, threshold, alarm in zip(
         scored.episodes, scored.traces, scored.thresholds, scored.alarms

@@ -3,12 +3,12 @@
 from pathlib import Path
 from typing import Any
 
-from vla_guard.actions import Array, to_executed
-from vla_guard.errors import InputError
+from vla_guard.core.actions import Array, to_executed
+from vla_guard.core.errors import InputError
+from vla_guard.core.provenance import ModelIdentity
 from vla_guard.guard import Guard
-from vla_guard.openvla.hook import LogitHook, output_head
-from vla_guard.openvla.tokens import resolve_key
-from vla_guard.provenance import ModelIdentity
+from vla_guard.policies.hook import LogitHook, output_head
+from vla_guard.policies.tokens import resolve_key
 
 
 class GuardedPolicy:
@@ -35,7 +35,7 @@ class GuardedPolicy:
         if self._guard is None:
             return self._model.predict_action(*args, **kwargs)
         self._check_model(args[1] if len(args) > 1 else kwargs.get("unnorm_key"))
-        action, entropy, fault = self._source.predict_with_entropy(*args, **kwargs)
+        action, entropy, fault, _ = self._source.predict_with_entropy(*args, **kwargs)
         self._guard.update(action=to_executed(action), entropy=entropy, fault=fault, converted=True)
         return action
 

@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from vla_guard.actions import Array
-from vla_guard.errors import InputError
-from vla_guard.openvla.tokens import ActionTokens, Prediction
+from vla_guard.core.actions import Array
+from vla_guard.core.errors import InputError
+from vla_guard.policies.tokens import ActionTokens, Prediction
 from vla_guard.scoring import action_entropy
 
 OFT_REFUSAL = (

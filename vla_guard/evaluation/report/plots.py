@@ -9,7 +9,7 @@ from markupsafe import Markup
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from vla_guard.actions import axis_names
+from vla_guard.core.actions import axis_names
 
 BLUE, RED, GREY = "#1f5fbf", "#c4352b", "#6b7280"
 _LINES = {"guard": (BLUE, "-"), "timer": (GREY, "-"), "per-task timer": (GREY, "--")}

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from vla_guard.actions import CLOSED, OPEN
+from vla_guard.core.actions import CLOSED, OPEN
 from vla_guard.handoff.operator import Command, Control, Request, Situation
 
 # A page repeats its motion every 50 ms, so after this long the link has stalled and the arm must stop.
@@ -15,7 +15,7 @@ MOTION_LIFETIME = 0.3
 HISTORY = 400
 
 
-class Desk:
+class Switchboard:
     """The loop's thread calls `poll`, and the server's thread the rest. A page is any object naming it."""
 
     def __init__(self) -> None:

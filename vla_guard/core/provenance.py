@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from vla_guard.errors import InputError
+from vla_guard.core.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class ModelIdentity:
 class Provenance:
     """The `calibrated_on` section of a guard file.
 
-    `safe_entropy` is set when the score reads entropies and SAFE's logger recorded them.
+    `entropy_from_safe` is set when the score reads entropies and SAFE's logger recorded them.
     `gripper_open` is how the data wrote an open gripper (-1, 0 or 1), if it was only ever open or closed.
     `episodes` holds fingerprints, by which evaluation spots a guard scored on its own episodes.
     """
@@ -46,17 +46,18 @@ class Provenance:
     false_alarms: float | None
     suites: list[str] = field(default_factory=list)
     model: ModelIdentity | None = None
-    safe_entropy: bool = False
+    entropy_from_safe: bool = False
     gripper_open: int | None = None
     episodes: list[str] = field(default_factory=list)
 
     @classmethod
     def from_dict(cls, fields: dict[str, Any]) -> "Provenance":
+        fields = {name.replace("safe_entropy", "entropy_from_safe"): v for name, v in fields.items()}
         model = fields.get("model")
         return cls(**{**fields, "model": ModelIdentity(**model) if model else None})
 
     def check_model(self, model: ModelIdentity) -> None:
-        if self.safe_entropy:
+        if self.entropy_from_safe:
             raise InputError(
                 "This guard was calibrated on SAFE's entropies, whose token range is one off and drops the "
                 "gripper-open token. Calibrate on a vla-guard run, or on the same files with --no-entropy."

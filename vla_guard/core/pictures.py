@@ -4,7 +4,7 @@ import io
 
 from PIL import Image
 
-from vla_guard.actions import Array
+from vla_guard.core.actions import Array
 
 
 def to_jpeg(image: Array) -> bytes:

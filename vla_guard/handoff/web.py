@@ -8,7 +8,7 @@ import uvicorn
 from starlette.requests import HTTPConnection
 from starlette.types import ASGIApp
 
-from vla_guard.errors import SetupError
+from vla_guard.core.errors import SetupError
 
 MAX_CONNECTIONS = 256
 

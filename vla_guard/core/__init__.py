@@ -1,0 +1,1 @@
+"""What every other part speaks in: steps, action spaces, verdicts and errors."""
