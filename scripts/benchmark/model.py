@@ -29,7 +29,7 @@ def compare_with_stock(model: OpenVLA, batch_size: int) -> float:
     stock, policy = StockOpenVLA(model), guards[0].wrap(model)
 
     def batch() -> None:
-        for guard, ids, logits in zip(guards, *model.decode(prompts, pixels)):
+        for guard, ids, logits in zip(guards, *model.decode(prompts, pixels)[:2]):
             action = model.tokens.decode(ids, model.get_action_stats(key))
             guard.update(to_executed(action), action_entropy(logits))
 

@@ -25,12 +25,12 @@ def model():
 @torch.no_grad()
 def test_every_row_matches_the_plain_path(model, rows):
     prompts, pixels = random_inputs(rows, 1, DEVICE)
-    for prompt, image, ids, logits in zip(prompts, pixels, *model.decode(prompts, pixels)):
+    for prompt, image, ids, logits in zip(prompts, pixels, *model.decode(prompts, pixels)[:2]):
         chosen = iter(torch.tensor(ids, device=DEVICE)[:, None, None])
         plain = decode_plainly(
             model, [*prompt, model.space_token], image, 7, model.tokens, lambda _, chosen=chosen: next(chosen)
         )
-        expected = plain[:, :-1].cpu().numpy()
+        expected = plain[:, : model.tokens.bins].cpu().numpy()
         assert np.sqrt(np.mean((logits - expected) ** 2)) < HALF_PRECISION_ERROR * expected.std()
 
 

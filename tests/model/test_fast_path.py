@@ -48,7 +48,7 @@ def test_layers_and_batch_sizes_share_their_compilations(model):
 def test_nothing_is_read_back_to_the_host(model):
     # A tensor on the meta device has no values, so any read of one raises.
     inputs = Batch(*(tensor.to("meta") for tensor in batch(3, 9)))
-    assert decode(model.to("meta"), inputs, 7, model.tokens).shape == (3, 7, 257)
+    assert decode(model.to("meta"), inputs, 7, model.tokens).shape[:2] == (3, 7)
 
 
 def test_unused_blocks_and_positions_are_not_computed(model, inputs):

@@ -28,7 +28,7 @@ def test_each_row_of_a_mixed_batch_has_its_golden_logits(golden, golden_io, fast
     model = openvla.load(golden / "tiny-openvla", "cpu", fast=fast)
     cases = [case_inputs(golden_io, case) for case in CASES]
     prompts = [case["input_ids"][0].tolist() for case in cases]
-    ids, logits = model.decode(prompts, torch.cat([case["pixel_values"] for case in cases]))
+    ids, logits, _ = model.decode(prompts, torch.cat([case["pixel_values"] for case in cases]))
     np.testing.assert_allclose(logits, golden_io["action_logits"], atol=1e-3, rtol=0)
     np.testing.assert_array_equal(ids, golden_io["token_ids"])
 

@@ -53,7 +53,7 @@ def decode(
     tokens: ActionTokens,
     layer_fn: Callable[..., Tensor] = run_layer,
 ) -> Tensor:
-    """(B, dof, bins + 1) floats: see `pack`."""
+    """(B, dof, bins + 1 + width) floats: see `pack`."""
     llama = network.language_model.model
     hidden = network.embed(batch.input_ids, batch.pixel_values)
     rows, padded, _ = hidden.shape
@@ -76,9 +76,10 @@ def decode(
     in_prompt = slots < lengths[:, None]
     packed = []
     for axis in range(dof):
-        logits = network.get_output_embeddings()(llama.norm(hidden))[:, -1]
+        state = llama.norm(hidden)
+        logits = network.get_output_embeddings()(state)[:, -1]
         chosen = logits.argmax(dim=-1, keepdim=True)
-        packed.append(pack(logits, chosen, tokens))
+        packed.append(pack(logits, chosen, state[:, -1], tokens))
         if axis < dof - 1:
             slot = padded + axis
             visible = (in_prompt | ((slots >= padded) & (slots <= slot)))[:, None, None]
@@ -87,6 +88,6 @@ def decode(
     return torch.stack(packed, dim=1)
 
 
-def pack(logits: Tensor, chosen: Tensor, tokens: ActionTokens) -> Tensor:
-    """The action bins' logits, then the chosen id, so that one copy takes both to the host."""
-    return torch.cat([logits[:, tokens.start : tokens.end].float(), chosen.float()], dim=1)
+def pack(logits: Tensor, chosen: Tensor, state: Tensor, tokens: ActionTokens) -> Tensor:
+    """The action bins' logits, the chosen id and the head's input, so that one copy takes all to the host."""
+    return torch.cat([logits[:, tokens.start : tokens.end].float(), chosen.float(), state.float()], dim=1)

@@ -76,14 +76,15 @@ class FastDecoder:
         return capture(run, _pad(*self._trial_inputs(rows, width, seed=0), rows, width), self._pool)
 
     def _check(self, runner: Runner, rows: int, width: int, dof: int) -> None:
+        bins = self._tokens.bins
         prompts, pixel_values = self._trial_inputs(rows, width, seed=1)
         fast = runner(_pad(prompts, pixel_values, rows, width))[-1]
         # The plain path is fed the same tokens, or a near tie would send the two apart.
-        chosen = iter(fast[:, -1].long()[:, None, None])
+        chosen = iter(fast[:, bins].long()[:, None, None])
         plain = decode_plainly(
             self._network, prompts[-1], pixel_values[-1], dof, self._tokens, lambda logits: next(chosen)
         )
-        error = float((fast - plain)[:, :-1].square().mean().sqrt() / plain[:, :-1].std())
+        error = float((fast - plain)[:, :bins].square().mean().sqrt() / plain[:, :bins].std())
         if not error <= (HALF_PRECISION_ERROR if pixel_values.itemsize == 2 else FULL_PRECISION_ERROR):
             raise ArithmeticError(f"its logits are {error:.1%} off the plain path's")
 

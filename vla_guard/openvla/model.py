@@ -1,7 +1,7 @@
 """The policy: the official `predict_action`, and batches of images and instructions."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -15,6 +15,20 @@ from vla_guard.openvla.plain import Choose, decode_plainly, greedy, sampler
 from vla_guard.openvla.processor import Processor
 from vla_guard.policies.tokens import ActionTokens, Prediction, resolve_key
 from vla_guard.scoring import action_entropy
+
+
+class Decoded(NamedTuple):
+    """A batch of actions as tokens, on the host.
+
+    Attributes:
+        ids: The chosen tokens, shape (rows, axes).
+        logits: The action bins' logits, shape (rows, axes, bins).
+        features: The output head's input, averaged over the axes, shape (rows, width). None unless asked for.
+    """
+
+    ids: Array
+    logits: Array
+    features: Array | None
 
 
 class OpenVLA(Network):
@@ -65,6 +79,7 @@ class OpenVLA(Network):
         temperature: float = 1.0,
         top_k: int = 50,
         top_p: float = 1.0,
+        features: bool = False,
     ) -> Prediction:
         if pixel_values is None:
             raise InputError("predict_action needs pixel_values: without them the model would act blind.")
@@ -77,18 +92,24 @@ class OpenVLA(Network):
             prompt = [token for token, real in zip(prompt, mask) if real]
         stats = self.get_action_stats(unnorm_key)
         choose = sampler(temperature, top_k, top_p) if do_sample else greedy
-        ids, logits = self.decode([prompt], pixel_values, len(stats["q01"]), choose, use_cache)
-        return self._prediction(ids[0], logits[0], stats)
+        decoded = self.decode([prompt], pixel_values, len(stats["q01"]), choose, use_cache, features=features)
+        return self._prediction(decoded, 0, stats)
 
     def act(
-        self, images: Sequence[Array], instructions: Sequence[str], unnorm_key: str | None = None
+        self,
+        images: Sequence[Array],
+        instructions: Sequence[str],
+        unnorm_key: str | None = None,
+        *,
+        features: bool = False,
     ) -> list[Prediction]:
         """A prediction for each RGB image and its instruction, all in one forward pass."""
         stats = self.get_action_stats(unnorm_key)
         resized = torch.from_numpy(np.stack([self.processor.resize(image) for image in images]))
         prompts = [self.processor.encode(instruction) for instruction in instructions]
-        decoded = self.decode(prompts, self.processor.normalise(resized.to(self.device)), len(stats["q01"]))
-        return [self._prediction(ids, logits, stats) for ids, logits in zip(*decoded)]
+        pixel_values = self.processor.normalise(resized.to(self.device))
+        decoded = self.decode(prompts, pixel_values, len(stats["q01"]), features=features)
+        return [self._prediction(decoded, row, stats) for row in range(len(prompts))]
 
     @torch.no_grad()
     def decode(
@@ -98,8 +119,10 @@ class OpenVLA(Network):
         dof: int = 7,
         choose: Choose = greedy,
         use_cache: bool = True,
-    ) -> tuple[Array, Array]:
-        """The chosen ids (B, dof) and the action bins' logits (B, dof, bins), in one copy to the host."""
+        *,
+        features: bool = False,
+    ) -> Decoded:
+        """An action's tokens for each prompt and image, in one copy to the host."""
         if pixel_values.ndim != 4 or pixel_values.shape[:2] != (len(prompts), 6):
             raise InputError(
                 f"pixel_values must be ({len(prompts)}, 6, H, W), not {tuple(pixel_values.shape)}."
@@ -114,10 +137,18 @@ class OpenVLA(Network):
             packed = torch.stack(
                 [decode_plainly(self, *row, dof, self.tokens, choose, use_cache) for row in rows]
             )
-        on_host = packed.cpu().numpy()
-        return on_host[..., -1].astype(np.int64), on_host[..., :-1]
+        bins = self.tokens.bins
+        on_host = (packed if features else packed[..., : bins + 1]).cpu().numpy()
+        return Decoded(
+            ids=on_host[..., bins].astype(np.int64),
+            logits=on_host[..., :bins],
+            features=on_host[..., bins + 1 :].mean(axis=1) if features else None,
+        )
 
-    def _prediction(self, ids: Array, logits: Array, stats: dict[str, Any]) -> Prediction:
+    def _prediction(self, decoded: Decoded, row: int, stats: dict[str, Any]) -> Prediction:
         return Prediction(
-            self.tokens.decode(ids, stats), action_entropy(logits), self.tokens.fault(ids.tolist())
+            action=self.tokens.decode(decoded.ids[row], stats),
+            entropy=action_entropy(decoded.logits[row]),
+            fault=self.tokens.fault(decoded.ids[row].tolist()),
+            features=None if decoded.features is None else decoded.features[row],
         )

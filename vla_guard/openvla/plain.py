@@ -34,7 +34,7 @@ def decode_plainly(
     choose: Choose = greedy,
     use_cache: bool = True,
 ) -> Tensor:
-    """(dof, bins + 1) floats, as one row of `decode`."""
+    """(dof, bins + 1 + width) floats, as one row of `decode`."""
     llama = network.language_model.model
     embeds = network.embed(torch.tensor([prompt], device=pixel_values.device), pixel_values[None])
     cache, packed = None, []
@@ -43,7 +43,7 @@ def decode_plainly(
         output = llama(None, None, None, cache, inputs_embeds=embeds, use_cache=use_cache)
         logits = network.get_output_embeddings()(output[0][:, -1:])[:, -1]
         chosen = choose(logits)
-        packed.append(pack(logits, chosen, tokens))
+        packed.append(pack(logits, chosen, output[0][:, -1], tokens))
         latest = llama.embed_tokens(chosen)
         cache, embeds = (output[1], latest) if use_cache else (None, torch.cat([embeds, latest], dim=1))
     return torch.cat(packed)

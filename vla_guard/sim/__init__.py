@@ -1,22 +1,6 @@
 """LIBERO and the demo's scene, behind one interface. robosuite is imported when one is opened."""
 
-from pathlib import Path
-
-from vla_guard.core.errors import needs_extra
-from vla_guard.sim.graphics import import_robosuite
 from vla_guard.sim.interface import SensorRequest, Simulator
-from vla_guard.sim.libero_package import import_libero
-from vla_guard.sim.suites import DEMO
+from vla_guard.sim.opening import open_simulator
 
-
-def open_simulator(suite: str, sensors: SensorRequest, assets: Path | None = None) -> Simulator:
-    import_robosuite()
-    with needs_extra("sim"):
-        if suite == DEMO:
-            from vla_guard.sim.blocks import BlocksSimulator
-
-            return BlocksSimulator(sensors)
-        import_libero(assets)
-        from vla_guard.sim.libero import LiberoSimulator
-
-        return LiberoSimulator(suite, sensors)
+__all__ = ["SensorRequest", "Simulator", "open_simulator"]
