@@ -14,7 +14,8 @@ from sklearn.model_selection import LeaveOneGroupOut, RepeatedStratifiedKFold
 
 from vla_guard import Guard, calibrate, read_episodes
 from vla_guard.core.actions import Array
-from vla_guard.episodes.record import Dataset, Episode, failed, has_entropy
+from vla_guard.episodes.dataset import Dataset
+from vla_guard.episodes.record import Episode, failed, has_entropy
 from vla_guard.evaluation.metrics import ScoredEpisodes, measure
 
 FOLDS = 5

@@ -7,7 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
-from vla_guard.episodes.record import Dataset, Episode, Outcome
+from vla_guard.episodes.dataset import Dataset
+from vla_guard.episodes.record import Episode, Outcome
 
 
 def make_episode(
@@ -31,7 +32,7 @@ def make_dataset(count: int, limit: int = 80, tasks: int = 4, seed: int = 0, dof
     """A quarter of each task's episodes fail."""
     rng = np.random.default_rng(seed)
     episodes = [make_episode(rng, n, n % tasks, n // tasks % 4 != 3, limit, dof) for n in range(count)]
-    return Dataset(episodes, gripper_open=-1)
+    return Dataset(episodes)
 
 
 def as_table(episodes: Sequence[Episode]) -> pa.Table:

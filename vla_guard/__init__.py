@@ -4,20 +4,28 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from vla_guard import openvla
-from vla_guard.core.errors import InputError, SetupError, VlaGuardError
+from vla_guard.core.errors import GuardWarning, InputError, SetupError, VlaGuardError
 
 if TYPE_CHECKING:
     from vla_guard.calibration import calibrate
     from vla_guard.core.actions import to_executed
-    from vla_guard.episodes import read_episodes
+    from vla_guard.core.space import BRIDGE, LIBERO, ActionSpace
+    from vla_guard.core.verdict import Verdict
+    from vla_guard.episodes import Recorder, read_episodes
     from vla_guard.evaluation import evaluate
-    from vla_guard.guard import Guard, Verdict
+    from vla_guard.guard import Guard
+    from vla_guard.rollout.runs import replay, run
     from vla_guard.scoring import WindowScorer, action_entropy
 
 __version__ = "0.1.0"
 __all__ = [
+    "BRIDGE",
+    "LIBERO",
+    "ActionSpace",
     "Guard",
+    "GuardWarning",
     "InputError",
+    "Recorder",
     "SetupError",
     "Verdict",
     "VlaGuardError",
@@ -27,18 +35,26 @@ __all__ = [
     "evaluate",
     "openvla",
     "read_episodes",
+    "replay",
+    "run",
     "to_executed",
 ]
 
 # Imported on first use, so that a control loop never pays for Arrow or scikit-learn.
 _HOMES = {
+    "ActionSpace": "core.space",
+    "BRIDGE": "core.space",
     "Guard": "guard",
-    "Verdict": "guard",
+    "LIBERO": "core.space",
+    "Recorder": "episodes",
+    "Verdict": "core.verdict",
     "WindowScorer": "scoring",
     "action_entropy": "scoring",
     "calibrate": "calibration",
     "evaluate": "evaluation",
     "read_episodes": "episodes",
+    "replay": "rollout.runs",
+    "run": "rollout.runs",
     "to_executed": "core.actions",
 }
 

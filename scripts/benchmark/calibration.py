@@ -12,7 +12,8 @@ from scripts.benchmark.timing import compare
 from scripts.synthetic import make_dataset
 from vla_guard import WindowScorer, calibrate
 from vla_guard.calibration.search import ALPHAS, BETAS, WINDOWS
-from vla_guard.episodes.record import Dataset, failed
+from vla_guard.episodes.dataset import Dataset
+from vla_guard.episodes.record import failed
 from vla_guard.scoring import Scorer
 
 

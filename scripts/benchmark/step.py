@@ -35,7 +35,7 @@ def guarded_step(rows: list[Tensor], window: int) -> Callable[[], object]:
 
     def step() -> object:
         entropy, fault = read_rows(rows, ids, TOKENS)
-        return guard.update(to_executed(next(actions)), entropy, fault=fault, converted=True)
+        return guard.update(to_executed(next(actions)), entropy, fault=fault)
 
     return step
 

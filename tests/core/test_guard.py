@@ -7,8 +7,7 @@ import threading
 import numpy as np
 import pytest
 
-from vla_guard import Guard, InputError, WindowScorer, to_executed
-from vla_guard.core.provenance import Provenance
+from vla_guard import ActionSpace, Guard, InputError, WindowScorer, to_executed
 from vla_guard.scoring import FlipScorer, Scorer, TimerScorer
 
 STILL = [0.0] * 6 + [-1.0]
@@ -103,8 +102,8 @@ def test_the_callers_arrays_are_neither_changed_nor_kept():
 
 
 def gripper_guard(open_value):
-    provenance = Provenance(7, 20, 0, "flips", 0.05, gripper_open=open_value)
-    return Guard(FlipScorer(10, [0] * 6 + [10]), 100, provenance=provenance)
+    space = ActionSpace.assume(7, (open_value, 1 if open_value < 1 else 0))
+    return Guard(FlipScorer(10, [0] * 6 + [10]), 100, space=space)
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from scripts.synthetic import make_dataset
 from vla_guard import Guard, InputError, calibrate
-from vla_guard.guard_file import read_config
+from vla_guard.guard.file import read_config
 
 TIMER = "format: 1\nthreshold: 5\nscore: {kind: timer}\n"
 
@@ -54,11 +54,11 @@ def test_the_papers_settings_load_by_name_and_invent_no_threshold():
     [
         ("", "no format version"),
         ("a: [", "not a usable guard file"),
-        (TIMER.replace("format: 1", "format: 2"), "Upgrade"),
-        (TIMER.replace("5", ".nan"), "threshold must be a number"),
+        (TIMER.replace("format: 1", "format: 3"), "Upgrade"),
+        (TIMER.replace("5", ".nan"), "threshold is NaN"),
         (TIMER.replace("timer", "magic"), "'magic' is not one of"),
-        (TIMER + "treshold: 3", "unknown section, 'treshold'"),
-        ("format: 1\nthreshold: 1", "lacks 'score'"),
+        (TIMER + "treshold: 3", "treshold: Extra inputs"),
+        ("format: 1\nthreshold: 1", "score: Field required"),
         (TIMER + "fallback: !!python/object/apply:os.getcwd []", "python/object"),
         (TIMER + "fallback: [&a [1], *a]", "alias"),
         (TIMER + "fallback: " + "[" * 50, "levels"),

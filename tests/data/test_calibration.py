@@ -84,7 +84,8 @@ def test_the_combination_keeps_one_false_alarm_rate():
 
 def test_streaming_equals_what_evaluation_scores(calibration):
     for episode in make_dataset(20, tasks=5, seed=3).episodes:
-        scorer, threshold, _ = calibration.guard.scorer_for(episode.task)
+        rule = calibration.guard.rule_for(episode.task, (), has_entropy=True)
+        scorer, threshold = rule.scorer.for_task(episode.key), rule.threshold
         streamed, limit = stream(calibration.guard, episode)
         np.testing.assert_allclose(streamed, scorer.trace(episode.actions, episode.entropy), atol=1e-6)
         assert limit == threshold
@@ -110,7 +111,7 @@ def test_a_new_task_gets_the_fallback_and_is_told(calibration):
     guard.reset("  MOVE   thing 1 ")
     assert guard.verdict.familiar
     guard.reset("fold the towel")
-    assert (guard.verdict.familiar, guard.verdict.threshold) == (False, guard.fallback.threshold)
+    assert (guard.verdict.familiar, guard.verdict.threshold) == (False, guard.rules[-1].threshold)
     for _ in range(200):
         guard.update([0] * 6 + [-1], [0] * 7)
     assert "never saw this task" in guard.verdict.reason

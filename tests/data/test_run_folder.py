@@ -27,7 +27,15 @@ def test_every_field_survives(tmp_path):
     full = replace(
         PLAIN,
         outcome=Outcome.ASSISTED,
-        position=np.ones((steps, 3)),
+        signals={
+            "position": np.ones((steps, 3)),
+            "force": np.ones((steps, 1)),
+            "features": np.eye(steps, 300),
+        },
+        waiting=np.arange(steps) == 5,
+        ending="aborted",
+        seconds=1.5,
+        left_alone=False,
         scene=Scene("demo", 1, 2, 3),
         suite="demo",
         scores=np.arange(steps) / 3,
@@ -70,6 +78,6 @@ def test_a_damaged_or_newer_run_is_named(tmp_path):
     (tmp_path / "episodes" / "0.parquet").write_bytes(b"PAR1")
     with pytest.raises(InputError, match=r"0\.parquet is damaged"):
         read_episodes(tmp_path)
-    (tmp_path / "run.json").write_text(json.dumps({"format": 2}))
+    (tmp_path / "run.json").write_text(json.dumps({"format": 3}))
     with pytest.raises(InputError, match="Upgrade"):
         read_episodes(tmp_path)

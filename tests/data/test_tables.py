@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from scripts.synthetic import as_table, make_dataset, write_csv
-from vla_guard import InputError, calibrate, evaluate, read_episodes
+from vla_guard import LIBERO, InputError, calibrate, evaluate, read_episodes
 
 EPISODES = make_dataset(8, limit=12, tasks=2).episodes
 HEADER = as_table(EPISODES).column_names
@@ -103,12 +103,12 @@ def test_a_file_that_is_no_table_is_named(tmp_path, content, cause):
 
 
 @pytest.mark.parametrize(("opened", "closed"), [(1, 0), (0, 1), (254 / 255, 0)])
-def test_a_gripper_of_0_and_1_is_converted_aloud(tmp_path, opened, closed):
+def test_a_gripper_of_0_and_1_is_recognised_aloud(tmp_path, opened, closed):
     episodes = [replace(episode, actions=episode.actions.copy()) for episode in EPISODES]
     for episode in episodes:
         episode.actions[:, -1] = np.where(episode.actions[:, -1] < 0, opened, closed)
     data = read_episodes(write_csv(episodes, tmp_path / "table.csv"))
-    assert_clean(data)
+    assert_clean(data.converted_to(LIBERO))
     assert "0/1" in data.notes[0]
 
 

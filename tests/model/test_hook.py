@@ -11,7 +11,7 @@ import torch
 from scripts.stock_openvla import StockOpenVLA
 from vla_guard import Guard, InputError, WindowScorer
 from vla_guard.core.provenance import Provenance
-from vla_guard.policies.guarded import identify
+from vla_guard.policies.identity import identify
 from vla_guard.scoring import FlipScorer
 
 

@@ -39,12 +39,12 @@ def test_a_missing_gl_library_is_named_with_its_command(cli, monkeypatch):
 
 
 def test_a_missing_extra_is_named_with_its_command(cli, monkeypatch):
-    monkeypatch.setitem(sys.modules, "vla_guard.rollout", None)
+    monkeypatch.setitem(sys.modules, "vla_guard.rollout.runs", None)
     assert 'pip install ".[sim]"' in refusal(cli(*LIBERO))
 
 
 def test_a_mujoco_that_lowers_success_is_refused_unless_allowed(cli, monkeypatch):
-    monkeypatch.setattr("vla_guard.cli.playing.installed", lambda package: "3.3.7")
+    monkeypatch.setattr("vla_guard.core.versions.installed", lambda package: "3.3.7")
     assert "pip install mujoco==3.3.2" in refusal(cli(*LIBERO))
     assert "CUDA GPU" in refusal(cli(*LIBERO, "--any-mujoco", "--device", "cuda:99"))
 

@@ -15,7 +15,7 @@ def peaks(traces: Sequence[Array]) -> Array:
 
 def alarm_steps(traces: Sequence[Array], thresholds: Array | float) -> Array:
     """For each episode, the first step strictly above its threshold, or NO_ALARM."""
-    above = (trace > limit for trace, limit in zip(traces, np.broadcast_to(thresholds, len(traces))))
+    above = (~(trace <= limit) for trace, limit in zip(traces, np.broadcast_to(thresholds, len(traces))))
     return np.array([high.argmax() if high.any() else NO_ALARM for high in above], dtype=int)
 
 

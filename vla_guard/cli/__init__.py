@@ -1,38 +1,5 @@
-"""The command line. Each command's file imports what it needs only when it runs, so --help is instant."""
+"""The command line: arguments and printing."""
 
-import argparse
-import sys
-from collections.abc import Sequence
+from vla_guard.cli.commands import build_parser, main
 
-from vla_guard import __version__
-from vla_guard.cli import calibrate, demo, doctor, evaluate, replay, run, serve
-from vla_guard.core.errors import VlaGuardError
-
-
-def build_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="vla-guard",
-        description="Stops OpenVLA, or hands the robot to a person, when an episode starts to fail.",
-        epilog="New here? Try: vla-guard demo",
-    )
-    parser.add_argument("--version", action="version", version=__version__)
-    commands = parser.add_subparsers(metavar="COMMAND", required=True)
-    for module in (demo, run, calibrate, evaluate, replay, serve, doctor):
-        command = commands.add_parser(
-            module.__name__.rpartition(".")[2], help=module.__doc__, description=module.__doc__
-        )
-        module.add_arguments(command)
-        command.set_defaults(main=module.main)
-    return parser
-
-
-def main(argv: Sequence[str] | None = None) -> int:
-    args = build_parser().parse_args(argv)
-    try:
-        return args.main(args) or 0
-    except (VlaGuardError, OSError) as error:
-        print(f"vla-guard: {error}", file=sys.stderr)
-        return 2
-    except KeyboardInterrupt:
-        print("vla-guard: interrupted. What had finished is saved.", file=sys.stderr)
-        return 130
+__all__ = ["build_parser", "main"]

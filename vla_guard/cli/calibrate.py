@@ -5,7 +5,6 @@ import math
 from pathlib import Path
 
 from vla_guard.cli import options
-from vla_guard.core.errors import InputError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,10 +26,10 @@ def main(args: argparse.Namespace) -> None:
     from vla_guard.calibration import calibrate
     from vla_guard.cli import output
     from vla_guard.episodes import read_episodes
+    from vla_guard.guard.file import check_guard_path
 
-    if args.out.is_dir() or (args.out.exists() and args.out.suffix.lower() not in (".yaml", ".yml")):
-        raise InputError(f"{args.out} exists and is not a guard file. Name one, such as guard.yaml.")
-    data = read_episodes(*args.data)
+    check_guard_path(args.out)
+    data = read_episodes(*args.data, space=args.space)
     data = data.without_entropy() if args.no_entropy else data
     result = calibrate(data, args.false_alarms, method=args.method, config=args.config, seed=args.seed)
     result.guard.save(args.out)

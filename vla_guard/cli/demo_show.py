@@ -1,14 +1,14 @@
 """The demo in the terminal: a live score, then what happened."""
 
-from contextlib import ExitStack
 from pathlib import Path
 
 from rich.progress import BarColumn, Progress, TextColumn
 
 from vla_guard.cli import output, playing
 from vla_guard.core.files import write_atomically
-from vla_guard.demo import Demo
+from vla_guard.demo.episodes import Demo
 from vla_guard.demo.picture import draw_scores
+from vla_guard.handoff.browser import BrowserOperator
 from vla_guard.rollout.attempt import Attempt
 from vla_guard.rollout.video import encode
 
@@ -63,8 +63,8 @@ def show(out: Path) -> None:
 
 def hand_over(port: int) -> None:
     output.say(STAND_IN, "bold")
-    with ExitStack() as stack:
-        operator = playing.open_operator(port, stack)
+    with BrowserOperator(port) as operator:
+        output.say(f"The operator's page: {operator.url}", "bold")
         demo = Demo()
         output.say("The episodes start when you open that page. Ctrl-C ends the demo.")
         operator.opened.wait()

@@ -33,7 +33,7 @@ def main(args: argparse.Namespace) -> None:
     from vla_guard.calibration import DEFAULT_RATE
     from vla_guard.cli import output
     from vla_guard.episodes import read_episodes
-    from vla_guard.evaluation import evaluate
+    from vla_guard.evaluation.evaluating import check_report_path, evaluate
     from vla_guard.guard import Guard
 
     if args.guard and args.false_alarms is not None:
@@ -41,10 +41,10 @@ def main(args: argparse.Namespace) -> None:
             "A guard's threshold is fixed. For another rate, calibrate again with --false-alarms."
         )
     report = args.report or (None if args.json else DEFAULT_REPORT)
-    if report and report.exists() and report.suffix.lower() not in (".html", ".htm"):
-        raise InputError(f"{report} exists and is not a report. Name one, such as report.html.")
-    guard = Guard.load(args.guard) if args.guard else None
-    data = read_episodes(*args.data)
+    if report:
+        check_report_path(report)
+    guard = Guard.load(args.guard, scores=args.scores) if args.guard else None
+    data = read_episodes(*args.data, space=args.space)
     rate = DEFAULT_RATE if args.false_alarms is None else args.false_alarms
     evaluation = evaluate(data.without_entropy() if args.no_entropy else data, guard, rate, seed=args.seed)
     if report:

@@ -1,8 +1,11 @@
 """Options that several commands share, and the types of their values."""
 
 import argparse
+import pkgutil
 import re
+import sys
 from pathlib import Path
+from typing import Any
 
 DATA_HELP = "a run's folder, a folder of SAFE's CSV files, or a CSV or Parquet table"
 MAX_SELECTED = 100_000
@@ -18,6 +21,27 @@ def numbers(text: str) -> list[int]:
             raise argparse.ArgumentTypeError(f"{piece!r} is not a number or a range such as 0-9")
         chosen.update(span)
     return sorted(chosen)
+
+
+def positions_or_names(text: str) -> list[int | str]:
+    """Like `numbers`, but any piece that is no number or range is a name."""
+    chosen: list[int | str] = []
+    for piece in text.split(","):
+        is_range = re.fullmatch(r"[\d\s-]+", piece) and not re.match(r"\s*0\d", piece)
+        chosen += numbers(piece) if is_range else [piece.strip()]
+    return chosen
+
+
+def own_score(text: str) -> type:
+    """The class that MODULE:CLASS names. As for `python -m`, the module may be in the current folder."""
+    if "" not in sys.path:
+        sys.path.append("")
+    try:
+        return pkgutil.resolve_name(text)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise argparse.ArgumentTypeError(
+            f"{text!r} is no MODULE:CLASS that can be imported: {error}"
+        ) from error
 
 
 def count_or_numbers(text: str) -> list[int]:
@@ -45,6 +69,26 @@ def add_json(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_space(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--space",
+        help="what the actions mean, where the data does not say: libero, bridge, or a file "
+        "(default: relative moves and one gripper, last)",
+    )
+
+
+def add_scores(parser: Any) -> None:
+    parser.add_argument(
+        "--score",
+        dest="scores",
+        type=own_score,
+        action="append",
+        default=[],
+        metavar="MODULE:CLASS",
+        help="a score of your own",
+    )
+
+
 def add_fitting(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("data", nargs="+", metavar="DATA", type=Path, help=DATA_HELP)
     parser.add_argument(
@@ -54,6 +98,8 @@ def add_fitting(parser: argparse.ArgumentParser) -> None:
         help="the share of successes that may alarm (default 0.05)",
     )
     parser.add_argument("--no-entropy", action="store_true", help="use the actions alone")
+    add_space(parser)
+    add_scores(parser)
     parser.add_argument("--seed", type=whole, default=0)
     add_json(parser)
 
@@ -73,8 +119,16 @@ def add_model(parser: argparse.ArgumentParser) -> None:
 def add_playing(parser: argparse.ArgumentParser) -> None:
     add_json(parser)
     guard = parser.add_argument_group("the guard")
-    guard.add_argument("--guard", type=Path, metavar="FILE", help="from `vla-guard calibrate`")
+    guard.add_argument("--guard", help="a file from `vla-guard calibrate`, or a suite's name for a ready one")
+    add_scores(guard)
     guard.add_argument("--on-alarm", choices=("log", "stop", "handoff"), help="default: stop")
+    guard.add_argument(
+        "--run-on",
+        type=rate,
+        default=0.0,
+        metavar="SHARE",
+        help="let this share of episodes, drawn at random, run on whatever the guard says",
+    )
     guard.add_argument(
         "--operator",
         choices=("browser", "scripted"),
@@ -99,6 +153,13 @@ def add_playing(parser: argparse.ArgumentParser) -> None:
     simulator.add_argument(
         "--assets", type=Path, metavar="DIR", help="LIBERO's 3D assets (default: from the Hub)"
     )
+
+
+def playing_options(args: argparse.Namespace) -> dict[str, Any]:
+    """The values of `add_playing`'s options, as `run` and `replay` take them."""
+    guard = ["guard", "scores", "on_alarm", "run_on", "operator", "operator_timeout", "port"]
+    simulator = ["video", "frames", "max_steps", "workers", "assets"]
+    return {name: getattr(args, name) for name in guard + simulator}
 
 
 def device_for(args: argparse.Namespace, checkpoint: str) -> str:

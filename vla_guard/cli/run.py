@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from vla_guard.cli import options
-from vla_guard.core.errors import InputError, needs_extra
+from vla_guard.core.errors import needs_extra
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,6 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--ray", metavar="ADDRESS", help="spread the episodes over this Ray cluster")
     parser.add_argument("--any-mujoco", action="store_true", help="go on with a MuJoCo that lowers success")
+    parser.add_argument("--features", action="store_true", help="record the model's last hidden state")
     options.add_model(parser)
     options.add_playing(parser)
 
@@ -34,22 +35,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(args: argparse.Namespace) -> int:
     with needs_extra("sim"):
         from vla_guard.cli import playing
-        from vla_guard.rollout import Job
-        from vla_guard.sim.suites import DEMO, find_suite
+        from vla_guard.rollout.runs import run
 
-    suite = find_suite(args.suite)
-    if not (checkpoint := args.checkpoint or suite.checkpoint):
-        raise InputError(f"{suite.name} has no official checkpoint. Name one with --checkpoint.")
-    if checkpoint != DEMO and Path(checkpoint).expanduser().is_dir():
-        checkpoint = str(Path(checkpoint).expanduser().resolve())
-    playing.check_mujoco(args.any_mujoco or suite.name == DEMO)
-    device = options.device_for(args, checkpoint)
-    dtype = args.dtype or ("float32" if device == "cpu" else "bfloat16")
-    model = {"checkpoint": checkpoint, "unnorm_key": args.unnorm_key, "dtype": dtype}
-    plan = playing.make_plan(
-        args, **model, device=device, batch_size=args.batch_size, allow_other_model=args.allow_other_model
-    )
-    jobs = [Job(scene.name, scene) for scene in suite.scenes(args.tasks, args.episodes)]
-    return playing.summarise(
-        playing.play_and_record(args, jobs, plan, {"suite": suite.name, **model}), args.json
-    )
+    with playing.ProgressBar() as progress:
+        episodes = run(
+            args.suite,
+            args.out,
+            checkpoint=args.checkpoint,
+            unnorm_key=args.unnorm_key,
+            tasks=args.tasks,
+            episodes=args.episodes,
+            device=args.device,
+            dtype=args.dtype,
+            batch_size=args.batch_size,
+            allow_other_model=args.allow_other_model,
+            features=args.features,
+            any_mujoco=args.any_mujoco,
+            ray=args.ray,
+            listener=progress,
+            **options.playing_options(args),
+        )
+    return playing.summarise(episodes, args.json)

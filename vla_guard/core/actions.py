@@ -1,4 +1,7 @@
-"""The one action convention: as executed in LIBERO, with the gripper last, -1 open and +1 closed."""
+"""Actions as LIBERO executes them: six moves, then the gripper, -1 open and +1 closed.
+
+The scores read every gripper on that scale. `ActionSpace` describes any other arm.
+"""
 
 from typing import Any
 
@@ -16,7 +19,7 @@ def axis_names(dof: int) -> tuple[str, ...]:
 
 
 def to_executed(action: ArrayLike) -> Array:
-    """A copy of OpenVLA's output (gripper 1 open, 0 closed) in the executed convention."""
+    """A copy of OpenVLA's output, shape (..., 7), with its gripper (1 open, 0 closed) as LIBERO takes it."""
     executed = np.array(action, dtype=np.float64)
     executed[..., -1] = np.sign(0.5 - executed[..., -1])
     return executed

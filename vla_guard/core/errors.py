@@ -16,6 +16,10 @@ class SetupError(VlaGuardError, RuntimeError):
     """The machine lacks something: a package, a library, a device or a download."""
 
 
+class GuardWarning(UserWarning):
+    """The guard goes on, but alarms later than it could."""
+
+
 @contextmanager
 def needs_extra(extra: str) -> Iterator[None]:
     """Turn a failed import into the command that installs it."""

@@ -1,16 +1,30 @@
 """What a guard was calibrated on, and whether a model plainly differs from that."""
 
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
 from vla_guard.core.errors import InputError
+from vla_guard.core.profile import ActionProfile
+
+SAFE_ENTROPY_DIFFERS = (
+    "SAFE's logger takes entropy over token ids 31745 to 32000 instead of 31744 to 31999, which leaves out "
+    "the token for an open gripper, so its entropies differ from vla-guard's."
+)
 
 
 @dataclass(frozen=True)
 class ModelIdentity:
-    """What tells two checkpoints apart, yet survives copying, quantising and wrapping in PEFT."""
+    """What tells two checkpoints apart, yet survives copying, quantising and wrapping in PEFT.
+
+    Attributes:
+        checkpoint: The Hub id, or the folder's own name.
+        on_hub: Whether `checkpoint` is a Hub id.
+        width: Of the language model's hidden state.
+        unnorm_key: The data set whose statistics scale the actions.
+        action_low: Those statistics' 1st percentile on each axis.
+        action_high: Their 99th percentile.
+    """
 
     checkpoint: str | None
     on_hub: bool
@@ -20,6 +34,7 @@ class ModelIdentity:
     action_high: list[float]
 
     def difference(self, other: "ModelIdentity") -> str | None:
+        """How `other` plainly differs from this model, or None."""
         if self.width != other.width:
             return f"its language model is {other.width} wide, not {self.width}"
         ours, theirs = self.action_low + self.action_high, other.action_low + other.action_high
@@ -34,9 +49,20 @@ class ModelIdentity:
 class Provenance:
     """The `calibrated_on` section of a guard file.
 
-    `entropy_from_safe` is set when the score reads entropies and SAFE's logger recorded them.
-    `gripper_open` is how the data wrote an open gripper (-1, 0 or 1), if it was only ever open or closed.
-    `episodes` holds fingerprints, by which evaluation spots a guard scored on its own episodes.
+    Attributes:
+        dof: The number of axes in an action.
+        successes: How many the guard was calibrated on.
+        failures: Likewise.
+        method: The name of the score that was chosen.
+        false_alarms: The bound on the share of successes that alarm. None if the threshold bounds nothing.
+        suites: The benchmark suites of the episodes, where known.
+        model: The policy that played them, where known.
+        entropy_from_safe: Set when the score reads entropies and SAFE's logger recorded them.
+        date: Of the calibration, as YYYY-MM-DD.
+        chunk_steps: For a policy that answers in chunks, how many actions of each were executed.
+        signal_sizes: How many numbers each recorded signal has.
+        profile: The extremes of the actions, by which other units are recognised.
+        episodes: Fingerprints, by which evaluation spots a guard scored on its own episodes.
     """
 
     dof: int
@@ -47,24 +73,23 @@ class Provenance:
     suites: list[str] = field(default_factory=list)
     model: ModelIdentity | None = None
     entropy_from_safe: bool = False
-    gripper_open: int | None = None
+    date: str | None = None
+    chunk_steps: int | None = None
+    signal_sizes: dict[str, int] = field(default_factory=dict)
+    profile: ActionProfile | None = None
     episodes: list[str] = field(default_factory=list)
 
-    @classmethod
-    def from_dict(cls, fields: dict[str, Any]) -> "Provenance":
-        fields = {name.replace("safe_entropy", "entropy_from_safe"): v for name, v in fields.items()}
-        model = fields.get("model")
-        return cls(**{**fields, "model": ModelIdentity(**model) if model else None})
-
     def check_model(self, model: ModelIdentity) -> None:
+        """Raise `InputError` unless the guard's threshold can hold for `model`."""
         if self.entropy_from_safe:
             raise InputError(
-                "This guard was calibrated on SAFE's entropies, whose token range is one off and drops the "
-                "gripper-open token. Calibrate on a vla-guard run, or on the same files with --no-entropy."
+                f"This guard was calibrated on SAFE's entropies. {SAFE_ENTROPY_DIFFERS} "
+                "Calibrate on a vla-guard run, or on the same files with --no-entropy."
             )
         if len(model.action_low) != self.dof:
             raise InputError(f"This guard takes {self.dof} axes, but the model has {len(model.action_low)}.")
-        if self.model and (difference := self.model.difference(model)):
+        difference = self.model and self.model.difference(model)
+        if difference:
             raise InputError(
                 f"This guard was calibrated on another model: {difference}. Calibrate on this model's "
                 "episodes, or pass --allow-other-model (allow_other_model=True in Python)."

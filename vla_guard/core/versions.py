@@ -4,6 +4,8 @@ from importlib import metadata
 
 from packaging.version import Version
 
+from vla_guard.core.errors import SetupError
+
 GOOD_MUJOCO = "3.3.2"
 
 
@@ -24,6 +26,16 @@ def mujoco_problem(version: str) -> str | None:
     if Version(version).release >= (3, 3, 3):
         return f"MuJoCo {version} renders LIBERO too dark for OpenVLA, which lowers its success rate"
     return None
+
+
+def check_mujoco(allow_known_problems: bool) -> None:
+    """Refuse a MuJoCo that crashes and, unless allowed, one that lowers OpenVLA's success."""
+    version = installed("mujoco")
+    problem = version and mujoco_problem(version)
+    if version and mujoco_crashes(version):
+        raise SetupError(f"{problem}. Run: pip install mujoco=={GOOD_MUJOCO}")
+    if problem and not allow_known_problems:
+        raise SetupError(f"{problem}. Run `pip install mujoco=={GOOD_MUJOCO}`, or go on with --any-mujoco.")
 
 
 def transformers_problem(version: str) -> str | None:

@@ -66,7 +66,8 @@ def _find_header(path: Path, rename: Rename) -> tuple[int, str, list[str]]:
     for number, line in enumerate(lines, start=1):
         for separator in filter(line.__contains__, SEPARATORS):
             cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
-            if (known := len(_choose(path, cells, rename))) > best:
+            known = len(_choose(path, cells, rename))
+            if known > best:
                 best, found = known, (number, separator, cells)
         if best > 3:
             break

@@ -1,7 +1,8 @@
-"""An episode, and a set of them."""
+"""One recorded episode."""
 
 import hashlib
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from enum import Enum
 from functools import cached_property
 from typing import NamedTuple
@@ -11,8 +12,13 @@ import numpy as np
 from vla_guard.core.actions import Array
 from vla_guard.core.errors import InputError
 from vla_guard.core.provenance import ModelIdentity
-from vla_guard.guard import Guard
-from vla_guard.scoring import task_key
+from vla_guard.core.space import ActionSpace
+from vla_guard.core.step import TARGET, Signals, Trajectory
+from vla_guard.core.tasks import task_key
+
+# A fingerprint rounds actions onto this grid. Its lines miss the round numbers that files are full of,
+# so a trip through float32 or a spreadsheet moves no action across one.
+_GRID_LINES_PER_UNIT, _GRID_OFFSET = 97.31, 0.413
 
 
 class Outcome(str, Enum):
@@ -50,7 +56,31 @@ class Alarm(NamedTuple):
 
 @dataclass(eq=False)
 class Episode:
-    """Arrays have a row for each executed step. Where the policy was not asked, its rows are NaN."""
+    """Arrays have a row for each executed step. A row that was not measured, or not asked for, is NaN.
+
+    Attributes:
+        name: Unique within its data set.
+        task: The instruction.
+        outcome: How it ended.
+        success: Whether the task was done, with help or without.
+        actions: As executed, in the user's units, shape (steps, dof).
+        entropy: Nats, shape (steps, dof).
+        signals: What was measured before each action, each of shape (steps, size).
+        scene: How to set it up again in a simulator.
+        suite: The benchmark suite.
+        scores: The guard's, shape (steps,).
+        proposed: With handoff, the policy's actions, shape (steps, dof).
+        intervention: With handoff, where the policy did not have control, shape (steps,).
+        waiting: The part of those steps in which nobody steered and the arm held still.
+        frames: The camera's image at each step, as JPEG.
+        alarms: Every one that was raised.
+        error: What crashed it.
+        ending: Why it was cut short, if a person or the lack of one did that.
+        seconds: From its start to its end, by the clock.
+        left_alone: Whether it was going to run to its end whatever its score. Only such episodes can set
+            a threshold. None if nobody said; `settle_left_alone` then decides.
+        model: The policy that played it, from its run's folder.
+    """
 
     name: str | int
     task: str
@@ -58,15 +88,20 @@ class Episode:
     success: bool
     actions: Array
     entropy: Array | None = None
-    position: Array | None = None
+    signals: Signals = field(default_factory=dict)
     scene: Scene | None = None
     suite: str | None = None
     scores: Array | None = None
     proposed: Array | None = None
     intervention: Array | None = None
+    waiting: Array | None = None
     frames: list[bytes] | None = None
     alarms: list[Alarm] = field(default_factory=list)
     error: str | None = None
+    ending: str | None = None
+    seconds: float | None = None
+    left_alone: bool | None = None
+    model: ModelIdentity | None = None
 
     def __len__(self) -> int:
         return len(self.actions)
@@ -75,72 +110,71 @@ class Episode:
     def dof(self) -> int:
         return self.actions.shape[1]
 
+    @property
+    def position(self) -> Array | None:
+        """The hand's, in metres, shape (steps, 3)."""
+        return self.signals.get("position")
+
+    @property
+    def unaided(self) -> bool:
+        """Whether the policy alone took it to a success or a failure."""
+        return self.outcome in (Outcome.SUCCESS, Outcome.FAILURE) and len(self) > 0
+
     @cached_property
     def key(self) -> str:
         return task_key(self.task)
 
     @cached_property
     def fingerprint(self) -> str:
-        """Recognises the episode in another file, also after a trip through float32 or a spreadsheet."""
-        coarse = np.floor(self.actions * 97.31 + 0.413).astype(np.int64)
-        return hashlib.sha256(self.key.encode() + coarse.tobytes()).hexdigest()[:12]
+        """Recognises the episode in another file."""
+        cells = np.floor(self.actions * _GRID_LINES_PER_UNIT + _GRID_OFFSET).astype(np.int64)
+        return hashlib.sha256(self.key.encode() + cells.tobytes()).hexdigest()[:12]
+
+    def trajectory(self, space: ActionSpace, chunk_steps: int | None = None) -> Trajectory:
+        """The episode as a guard would have read it live. A signal with a gap in it is left out.
+
+        Args:
+            chunk_steps: For a policy that answers in chunks, how many actions of each were executed.
+                A guard then sees the arm's state only when a chunk begins.
+        """
+        signals = {name: rows for name, rows in self.signals.items() if np.isfinite(rows).all()}
+        if chunk_steps:
+            chunk_starts = np.arange(len(self)) // chunk_steps * chunk_steps
+            signals = {name: rows[chunk_starts] for name, rows in signals.items()}
+        if space.absolute:
+            signals[TARGET] = self.actions
+        entropy = self.entropy if has_entropy([self]) else None
+        return Trajectory(self.key, self.success, space.standardise(self.actions), entropy, signals)
 
 
-@dataclass
-class Dataset:
-    """Episodes, with what is known of where they came from. `notes` are for the user to read."""
-
-    episodes: list[Episode]
-    model: ModelIdentity | None = None
-    entropy_from_safe: bool = False
-    gripper_open: int | None = None
-    notes: list[str] = field(default_factory=list)
-
-    def labelled(self) -> list[Episode]:
-        """The successes and failures, which are all that calibration and evaluation may use."""
-        if any(episode.outcome in (Outcome.STOPPED, Outcome.ASSISTED) for episode in self.episodes):
-            raise InputError(
-                "This run's episodes were stopped or handed over, so its high-scoring successes "
-                "are missing and its outcomes are not the policy's. Record with no guard, or --on-alarm log."
-            )
-        episodes = [e for e in self.episodes if e.outcome in (Outcome.SUCCESS, Outcome.FAILURE) and len(e)]
-        if not episodes:
-            raise InputError("There are no finished episodes here.")
-        return episodes
-
-    def check_guard(self, guard: Guard) -> list[str]:
-        """Refuse a guard that cannot score these episodes, and return what else the user should know."""
-        provenance, episodes = guard.provenance, [episode for episode in self.episodes if len(episode)]
-        dof = provenance.dof if provenance else guard.scorer.dof
-        if episodes and dof not in (None, found := episodes[0].dof):
-            raise InputError(f"The guard takes {dof} axes, and these episodes have {found}.")
-        if guard.needs_entropy and not has_entropy(episodes):
-            raise InputError(
-                "The guard reads entropies, which these episodes lack. Calibrate with --no-entropy."
-            )
-        if guard.needs_entropy and provenance and provenance.entropy_from_safe != self.entropy_from_safe:
-            raise InputError(
-                "SAFE's logger reads tokens one off from vla-guard's, and only one of this guard and these "
-                "episodes comes from it, so their entropies differ. Calibrate with --no-entropy."
-            )
-        if (
-            provenance
-            and provenance.model
-            and self.model
-            and (how := provenance.model.difference(self.model))
-        ):
-            return [f"These episodes come from another model than the guard was calibrated on: {how}."]
-        return []
-
-    def without_entropy(self) -> "Dataset":
-        return replace(
-            self, episodes=[replace(e, entropy=None) for e in self.episodes], entropy_from_safe=False
-        )
+def has_entropy(episodes: Sequence[Episode]) -> bool:
+    """Whether every step of every episode has entropies."""
+    return all(episode.entropy is not None and np.isfinite(episode.entropy).all() for episode in episodes)
 
 
-def has_entropy(episodes: list[Episode]) -> bool:
-    return all(episode.entropy is not None for episode in episodes)
-
-
-def failed(episodes: list[Episode]) -> Array:
+def failed(episodes: Sequence[Episode | Trajectory]) -> Array:
+    """True for each failure, shape (episodes,)."""
     return np.array([not episode.success for episode in episodes], dtype=bool)
+
+
+def settle_left_alone(episodes: Sequence[Episode]) -> list[bool]:
+    """`left_alone` for each episode of one recording, with None decided.
+
+    Where a guard cut some episodes short, it would have cut the others too had they scored higher.
+    """
+    undecided = [episode for episode in episodes if episode.left_alone is None]
+    interfered = any(episode.outcome in (Outcome.STOPPED, Outcome.ASSISTED) for episode in undecided)
+    return [not interfered if episode.left_alone is None else episode.left_alone for episode in episodes]
+
+
+def common_model(episodes: Sequence[Episode]) -> ModelIdentity | None:
+    """The model that played these episodes, as far as it is known. Two different ones are refused."""
+    models = [episode.model for episode in episodes if episode.model]
+    for model in models[1:]:
+        difference = model is not models[0] and models[0].difference(model)
+        if difference:
+            raise InputError(
+                f"These episodes come from two models. Of the second, {difference}. "
+                "A guard holds for one model, so calibrate on each one's episodes apart."
+            )
+    return models[0] if models else None

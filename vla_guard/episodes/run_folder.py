@@ -2,79 +2,139 @@
 
 import json
 import platform
-from dataclasses import asdict
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
+from pydantic import BaseModel, ValidationError
 
 from vla_guard.core.errors import InputError
 from vla_guard.core.files import write_atomically
 from vla_guard.core.provenance import ModelIdentity
+from vla_guard.core.space import LIBERO, ActionSpace
+from vla_guard.core.space_file import space_from_dict
+from vla_guard.core.verdict import FAULT
+from vla_guard.episodes.dataset import Dataset
 from vla_guard.episodes.episode_file import FORMAT, check_format, read_episode, write_episode
-from vla_guard.episodes.record import Dataset, Episode, Outcome
-from vla_guard.guard import FAULT
+from vla_guard.episodes.record import Episode, Outcome
 
 RUN_FILE = "run.json"
 LIBRARIES = ("vla-guard", "numpy", "torch", "transformers", "timm", "mujoco", "robosuite", "hf-libero")
 
 
-class RunFolder:
-    """A folder being written. `settings` are all that decides an episode, so others are refused."""
+class RunRecord(BaseModel):
+    """What run.json holds. Format 1 has no `space` and no `chunk_steps`."""
 
-    def __init__(self, path: Path, settings: dict[str, Any]) -> None:
+    format: int
+    settings: dict[str, Any]
+    model: ModelIdentity | None
+    space: dict[str, Any] | None = None
+    chunk_steps: int | None = None
+    versions: dict[str, str]
+
+
+class RunFolder:
+    """A folder being written, by one process at a time. Use it in a `with` block.
+
+    Args:
+        path: New, empty, or a run with the same settings, which is then added to.
+        settings: All that decides an episode, as plain data.
+        space: What the actions mean, if that is known.
+        chunk_steps: For a policy that answers in chunks, how many actions of each are executed.
+    """
+
+    def __init__(
+        self,
+        path: Path,
+        settings: dict[str, Any],
+        *,
+        space: ActionSpace | None = None,
+        chunk_steps: int | None = None,
+    ) -> None:
         self.path = path
         if path.is_file() or (not (path / RUN_FILE).exists() and any(path.glob("[!.]*"))):
             raise InputError(f"{path} exists and is not a run. Choose a new or empty folder.")
-        self._record: dict[str, Any] = {
-            "format": FORMAT,
-            "settings": settings,
-            "model": None,
-            "versions": library_versions(),
-        }
+        self._record = RunRecord(
+            format=FORMAT, settings=settings, model=None, chunk_steps=chunk_steps, versions=library_versions()
+        )
+        self._written: RunRecord | None = None
         if (path / RUN_FILE).exists():
-            self._record = _read_record(path)
-            before = self._record["settings"]
-            if changed := [name for name in {**before, **settings} if before.get(name) != settings.get(name)]:
-                how = "; ".join(
-                    f"{name} was {before.get(name)}, now {settings.get(name)}" for name in changed
-                )
-                raise InputError(f"{path} holds a run with other settings: {how}. Choose another folder.")
+            self._written = read_record(path)
+            _check_settings(path, self._written, self._record)
+            self._record = self._written.model_copy(update={"format": FORMAT})
+        if space:
+            self.set_space(space)
+        self._last_number: int | None = None
         path.mkdir(parents=True, exist_ok=True)
-        self._lock = FileLock(path / ".lock", timeout=0)
+        self._lock = FileLock(path / ".lock", timeout=0, thread_local=False)
 
-    def __enter__(self) -> "RunFolder":
+    @property
+    def space(self) -> ActionSpace | None:
+        return None if self._record.space is None else space_from_dict(self._record.space)
+
+    def set_space(self, space: ActionSpace) -> None:
+        """Say what the actions mean. Another meaning than the folder has is refused."""
+        if self.space is None:
+            self._record.space = space.as_dict()
+        elif not self.space.means_the_same(space):
+            raise InputError(f"{self.path} records actions of {self.space}, not of {space}.")
+
+    def check_model(self, model: ModelIdentity) -> None:
+        difference = self._record.model and self._record.model.difference(model)
+        if difference:
+            raise InputError(f"{self.path} holds another model's run: {difference}. Choose another folder.")
+
+    def open(self) -> None:
         try:
             self._lock.acquire()
         except Timeout as error:
             raise InputError(f"Another vla-guard is writing to {self.path}.") from error
         for unfinished in self.path.glob("*/.*.part"):
             unfinished.unlink()
+
+    def close(self) -> None:
+        self._lock.release()
+
+    def __enter__(self) -> "RunFolder":
+        self.open()
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._lock.release()
+        self.close()
 
     def finished(self) -> dict[str, Episode]:
-        """What need not run again, which is all but the crashes."""
-        return {str(e.name): e for e in _read_episodes(self.path) if e.outcome is not Outcome.CRASHED}
+        """What need not run again, which is all but the crashes, by name."""
+        episodes = _read_episodes(self.path)
+        return {str(episode.name): episode for episode in episodes if episode.outcome is not Outcome.CRASHED}
+
+    def next_name(self) -> str:
+        """A number above that of any episode in the folder."""
+        if self._last_number is None:
+            names = [file.stem for file in _episode_files(self.path)]
+            self._last_number = max((int(name) for name in names if name.isdecimal()), default=-1)
+        self._last_number += 1
+        return f"{self._last_number:06}"
 
     def write(self, episode: Episode, model: ModelIdentity | None = None, video: bytes | None = None) -> None:
+        """Add an episode, whole or not at all, with the model that played it and any MP4 of it."""
+        if model:
+            self.check_model(model)
+            self._record.model = self._record.model or model
         # Settings bind only from the first episode on, so that a mistyped checkpoint spoils no folder.
-        if not (self.path / RUN_FILE).exists() or (model and not self._record["model"]):
-            self._record["model"] = model and asdict(model)
-            write_atomically(self.path / RUN_FILE, json.dumps(self._record, indent=2).encode())
-        elif model and (difference := ModelIdentity(**self._record["model"]).difference(model)):
-            raise InputError(f"{self.path} holds another model's run: {difference}. Choose another folder.")
+        if self._record != self._written:
+            write_atomically(self.path / RUN_FILE, self._record.model_dump_json(indent=2).encode())
+            self._written = self._record.model_copy()
         if video:
             write_atomically(self.path / "videos" / f"{episode.name}.mp4", video)
         write_episode(episode, self.path / "episodes" / f"{episode.name}.parquet")
 
 
 def read_run(path: Path) -> Dataset:
-    model = _read_record(path)["model"]
+    record = read_record(path)
     episodes = _read_episodes(path)
+    for episode in episodes:
+        episode.model = record.model
     crashed = sum(episode.outcome is Outcome.CRASHED for episode in episodes)
     faulty = sum(any(alarm.reason.startswith(FAULT) for alarm in episode.alarms) for episode in episodes)
     counts = {
@@ -82,22 +142,43 @@ def read_run(path: Path) -> Dataset:
         "had a fault of the model, at which any guard alarms whatever its false-alarm rate": faulty,
     }
     notes = [f"{path}: {count} episodes {what}." for what, count in counts.items() if count]
-    return Dataset(episodes, model and ModelIdentity(**model), gripper_open=-1, notes=notes)
+    space = None if record.space is None else space_from_dict(record.space)
+    if space is None and any(episode.scene for episode in episodes):
+        # Format 1 did not store the space, and its simulators all had this one.
+        space = LIBERO
+    return Dataset(episodes, space, chunk_steps=record.chunk_steps, notes=notes)
+
+
+def read_record(path: Path) -> RunRecord:
+    """The run.json of the folder `path`."""
+    try:
+        content = json.loads((path / RUN_FILE).read_bytes())
+        check_format(content["format"], path)
+        return RunRecord.model_validate(content)
+    except (json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError, ValidationError) as error:
+        raise InputError(f"{path / RUN_FILE} is damaged, or was not written by vla-guard.") from error
 
 
 def library_versions() -> dict[str, str]:
-    installed = {name: next(iter(metadata.distributions(name=name)), None) for name in LIBRARIES}
-    return {"python": platform.python_version()} | {name: d.version for name, d in installed.items() if d}
+    versions = {"python": platform.python_version()}
+    for name in LIBRARIES:
+        for distribution in metadata.distributions(name=name):
+            versions.setdefault(name, distribution.version)
+    return versions
+
+
+def _check_settings(path: Path, before: RunRecord, now: RunRecord) -> None:
+    old = before.settings | {"chunk_steps": before.chunk_steps}
+    new = now.settings | {"chunk_steps": now.chunk_steps}
+    changed = [name for name in old | new if old.get(name) != new.get(name)]
+    if changed:
+        how = "; ".join(f"{name} was {old.get(name)}, now {new.get(name)}" for name in changed)
+        raise InputError(f"{path} holds a run with other settings: {how}. Choose another folder.")
+
+
+def _episode_files(path: Path) -> list[Path]:
+    return sorted((path / "episodes").glob("[!.]*.parquet"))
 
 
 def _read_episodes(path: Path) -> list[Episode]:
-    return [read_episode(file) for file in sorted((path / "episodes").glob("[!.]*.parquet"))]
-
-
-def _read_record(path: Path) -> dict[str, Any]:
-    try:
-        record = json.loads((path / RUN_FILE).read_bytes())
-        check_format(record["format"], path)
-        return {name: record[name] for name in ("format", "settings", "model", "versions")}
-    except (json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError) as error:
-        raise InputError(f"{path / RUN_FILE} is damaged, or was not written by vla-guard.") from error
+    return [read_episode(file) for file in _episode_files(path)]

@@ -7,8 +7,9 @@ import numpy as np
 
 from vla_guard.core.errors import InputError
 from vla_guard.episodes.columns import read_columns
-from vla_guard.episodes.record import Dataset, Episode, Outcome, has_entropy
-from vla_guard.episodes.steps import Steps
+from vla_guard.episodes.dataset import Dataset
+from vla_guard.episodes.record import Episode, Outcome, has_entropy
+from vla_guard.episodes.rows import SortedRows
 
 _FILE = re.compile(r"task(\d+)--ep(\d+)--succ([01])\.csv", re.IGNORECASE)
 _AXES = ("dx", "dy", "dz", "droll", "dpitch", "dyaw", "dgripper")
@@ -37,7 +38,7 @@ def _read_episode(path: Path, task: int, success: bool) -> Episode:
     columns = read_columns(path, _COLUMNS.get)
     if missing := [header for header, name in _REQUIRED.items() if name not in columns.values]:
         raise InputError(f"{path} has no column {', '.join(missing)}.")
-    steps = Steps(columns, np.zeros(len(columns.rows), dtype=int), lambda row: path.stem)
-    (actions,), (entropy,) = steps.actions_and_entropy()
+    rows = SortedRows(columns, np.zeros(len(columns.rows), dtype=int), lambda row: path.stem)
+    (actions,), (entropy,) = rows.actions_and_entropy()
     outcome = Outcome.SUCCESS if success else Outcome.FAILURE
     return Episode(path.stem, f"task {task}", outcome, success, actions, entropy)

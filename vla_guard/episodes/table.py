@@ -8,89 +8,142 @@ import numpy as np
 
 from vla_guard.core.actions import Array
 from vla_guard.core.errors import InputError
+from vla_guard.core.step import ARM_STATE, Signals
+from vla_guard.core.tasks import task_key
 from vla_guard.episodes.columns import Columns, read_columns
-from vla_guard.episodes.record import Dataset, Episode, Outcome, Scene
-from vla_guard.episodes.steps import Steps
-from vla_guard.scoring import task_key
+from vla_guard.episodes.dataset import Dataset
+from vla_guard.episodes.record import Episode, Outcome, Scene
+from vla_guard.episodes.rows import SortedRows
+from vla_guard.episodes.signal_columns import NUMBERED_COLUMN, POSITION_COLUMNS, find_signals
 
 REQUIRED = ("episode", "task", "success", "step", "action_0")
-POSITION = ["eef_x", "eef_y", "eef_z"]
-_TEXT = ("episode", "task", "success", "suite", "outcome")
-_KNOWN = re.compile(rf"{'|'.join(_TEXT)}|step|task_id|init_state|scene_draw|eef_[xyz]|(action|entropy)_\d+")
+_TEXT_COLUMNS = ("episode", "task", "success", "suite", "outcome", "intervention", "left_alone")
+_NUMBER_COLUMNS = ("step", "task_id", "init_state", "scene_draw", *POSITION_COLUMNS, "gripper_width")
+# Each cell of these may hold a whole vector, in place of the columns NAME_0, NAME_1...
+_LIST_COLUMNS = ("action", "entropy", "features", *ARM_STATE)
 _WHOLE_NUMBER = re.compile(r"(0|[1-9]\d{0,17})([.,]0)?")
-_SUCCESS = {
+_YES_OR_NO = {
     **dict.fromkeys(("1", "1.0", "1,0", "true", "yes", "success"), 1),
     **dict.fromkeys(("0", "0.0", "0,0", "false", "no", "failure"), 0),
 }
+_NEITHER = -1
 # A table joined from a run's files keeps these, and they must not pass for the policy's own outcomes.
 _NOT_LABELS = {outcome.value: outcome for outcome in (Outcome.STOPPED, Outcome.ASSISTED, Outcome.CRASHED)}
 
 
 def read_table(path: Path) -> Dataset:
-    columns = read_columns(path, lambda header: header if _KNOWN.fullmatch(header) else None, _TEXT)
-    if missing := [name for name in REQUIRED if name not in columns.values]:
+    columns = read_columns(path, _known_name, _TEXT_COLUMNS, _LIST_COLUMNS)
+    missing = [name for name in REQUIRED if name not in columns.values]
+    if missing:
         raise InputError(f"{path} has no column {', '.join(missing)}. A table needs {', '.join(REQUIRED)}...")
     for name in ("episode", "task"):
-        if not (codes := columns.values[name]).all():
-            raise InputError(f"{path}, row {columns.rows[codes.argmin()]}: the {name} is empty.")
-    steps = Steps(columns, _group(columns), lambda row: columns.text("episode", row))
-    success = _read_success(columns, steps)
-    has_position = all(name in columns.values for name in POSITION)
-    positions = steps.split(POSITION) if has_position else [None] * len(steps.starts)
+        filled = columns.values[name] > 0
+        if not filled.all():
+            raise InputError(f"{path}, row {columns.rows[filled.argmin()]}: the {name} is empty.")
+
+    rows = SortedRows(columns, _group(columns), lambda row: columns.text("episode", row))
+    success = _read_success(columns, rows)
+    helped = np.maximum.reduceat(_yes_or_no(columns, rows, "intervention"), rows.starts) == 1
+    left_alone = _yes_or_no(columns, rows, "left_alone")
+    signals, notes = _read_signals(columns, rows)
+    actions, entropy = rows.actions_and_entropy()
 
     episodes = []
-    for start, actions, entropy, position in zip(steps.starts, *steps.actions_and_entropy(), positions):
-        row = steps.order[start]
-        name, task, suite, outcome = (
-            columns.text(column, row) if column in columns.values else ""
-            for column in ("episode", "task", "suite", "outcome")
+    for index, start in enumerate(rows.starts):
+        row = rows.order[start]
+        suite = columns.text("suite", row).lower()
+        episode = Episode(
+            name=_name(columns.text("episode", row)),
+            task=columns.text("task", row),
+            outcome=_outcome(columns.text("outcome", row), success[start], helped[index]),
+            success=bool(success[start]),
+            actions=actions[index],
+            entropy=entropy[index],
+            signals=signals[index],
+            scene=_scene(columns, row, suite),
+            suite=suite or None,
+            left_alone=None if left_alone[start] == _NEITHER else bool(left_alone[start]),
         )
-        episodes.append(
-            Episode(
-                name=int(number[1]) if (number := _WHOLE_NUMBER.fullmatch(name)) else name,
-                task=task,
-                outcome=_NOT_LABELS.get(outcome, Outcome.SUCCESS if success[start] else Outcome.FAILURE),
-                success=bool(success[start]),
-                actions=actions,
-                entropy=entropy,
-                position=position,
-                scene=_scene(columns, row, suite.lower()),
-                suite=suite.lower() or None,
-            )
-        )
+        episodes.append(episode)
     episodes.sort(key=lambda e: (isinstance(e.name, str), e.name, e.suite or "", e.key, e.scene or ()))
     _tell_apart(episodes)
-    return Dataset(episodes)
+    return Dataset(episodes, notes=notes)
+
+
+def _known_name(header: str) -> str | None:
+    known = header in (*_TEXT_COLUMNS, *_NUMBER_COLUMNS, *_LIST_COLUMNS) or NUMBERED_COLUMN.fullmatch(header)
+    return header if known else None
 
 
 def _group(columns: Columns) -> Array:
-    """A number for each episode. Many tables count their episodes afresh in every task."""
+    """A number for each row's episode. Many tables count their episodes afresh in every task."""
     group = columns.values["episode"].astype(np.int64)
-    for name in filter(columns.values.__contains__, ("task", "suite", "task_id")):
+    for name in ("task", "suite", "task_id"):
+        if name not in columns.values:
+            continue
         values = columns.values[name]
         if name in columns.labels:
-            codes = np.unique([task_key(label) for label in columns.labels[name]], return_inverse=True)[1][
-                values
-            ]
-        else:
-            codes = np.searchsorted(np.unique(values), values)
-        group = group * (codes.max() + 1) + codes
-        group = np.searchsorted(np.unique(group), group)
+            spellings = [task_key(label) for label in columns.labels[name]]
+            values = _ranks(np.array(spellings))[values]
+        codes = _ranks(values)
+        group = _ranks(group * (codes.max() + 1) + codes)
     return group
 
 
-def _read_success(columns: Columns, steps: Steps) -> Array:
-    meanings = np.array([_SUCCESS.get(label.lower(), -1) for label in columns.labels["success"]])
-    success = meanings[columns.values["success"][steps.order]]
-    steps.refuse(
-        success < 0,
-        lambda at: f"success is {columns.text('success', steps.order[at])!r}, not 1, 0, true or false",
+def _ranks(values: Array) -> Array:
+    """0 for the smallest value, 1 for the next, and so on."""
+    return np.searchsorted(np.unique(values), values)
+
+
+def _yes_or_no(columns: Columns, rows: SortedRows, name: str) -> Array:
+    """For each sorted row: 1, 0 or _NEITHER."""
+    if name not in columns.values:
+        return np.full(len(rows.order), _NEITHER, dtype=np.int8)
+    meanings = np.array([_YES_OR_NO.get(label.lower(), _NEITHER) for label in columns.labels[name]], np.int8)
+    return meanings[columns.values[name][rows.order]]
+
+
+def _read_success(columns: Columns, rows: SortedRows) -> Array:
+    success = _yes_or_no(columns, rows, "success")
+    rows.refuse(
+        success == _NEITHER,
+        lambda at: f"success is {columns.text('success', rows.order[at])!r}, not 1, 0, true or false",
     )
-    changes = steps.continues & (np.diff(success, prepend=0) != 0)
-    steps.refuse(
+    changes = rows.continues & (np.diff(success, prepend=0) != 0)
+    rows.refuse(
         changes, lambda at: "success changes within the episode; every row must give its final outcome"
     )
     return success
+
+
+def _read_signals(columns: Columns, rows: SortedRows) -> tuple[list[Signals], list[str]]:
+    """Each episode's signals, and notes. An episode has a signal only if every one of its steps does."""
+    signals: list[Signals] = [{} for _ in rows.starts]
+    notes = []
+    for signal, names in find_signals(columns.values).items():
+        with_gaps = 0
+        for episode_signals, table in zip(signals, rows.split(names)):
+            measured = np.isfinite(table)
+            if measured.all():
+                episode_signals[signal] = table
+            elif measured.any():
+                with_gaps += 1
+        if with_gaps and signal in ARM_STATE:
+            notes.append(f"{columns.path}: {with_gaps} episodes have gaps in {signal}, and go without it.")
+    return signals, notes
+
+
+def _name(text: str) -> str | int:
+    number = _WHOLE_NUMBER.fullmatch(text)
+    return int(number[1]) if number else text
+
+
+def _outcome(text: str, success: bool, helped: bool) -> Outcome:
+    if text.lower() in _NOT_LABELS:
+        return _NOT_LABELS[text.lower()]
+    if helped:
+        return Outcome.ASSISTED
+    return Outcome.SUCCESS if success else Outcome.FAILURE
 
 
 def _scene(columns: Columns, row: int, suite: str) -> Scene | None:
@@ -104,7 +157,9 @@ def _scene(columns: Columns, row: int, suite: str) -> Scene | None:
 
 
 def _tell_apart(episodes: list[Episode]) -> None:
-    uses, seen = Counter(episode.name for episode in episodes), Counter[str | int]()
+    """Number the episodes that share a name: 3.1, 3.2 and so on."""
+    uses = Counter(episode.name for episode in episodes)
+    seen = Counter[str | int]()
     for episode in episodes:
         if uses[episode.name] > 1:
             seen[episode.name] += 1

@@ -1,6 +1,7 @@
 """Methods as they would be deployed: a threshold set on some episodes, alarms counted on others."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -9,7 +10,8 @@ from vla_guard.calibration import calibrate
 from vla_guard.calibration.alarms import NO_ALARM, peaks
 from vla_guard.calibration.parts import folds
 from vla_guard.calibration.thresholds import conformal_threshold, successes_needed
-from vla_guard.episodes.record import Dataset, Episode, failed
+from vla_guard.episodes.dataset import Dataset
+from vla_guard.episodes.record import Episode, failed
 from vla_guard.evaluation.methods import GUARD, TASK_TIMER, TIMER, TUNED, Method, timers
 from vla_guard.evaluation.metrics import ScoredEpisodes
 from vla_guard.guard import Guard
@@ -37,15 +39,19 @@ def can_calibrate(splits: list[Split], rate: float) -> bool:
     return all((~failed(train)).sum() >= successes_needed(rate) for train, _ in splits)
 
 
-def cross_validate(splits: list[Split], untuned: dict[str, Method], rate: float, seed: int) -> Results:
+def cross_validate(
+    dataset: Dataset, splits: list[Split], untuned: dict[str, Method], rate: float, seed: int
+) -> Results:
     """Each method in turn, so that few methods' traces are in memory at a time."""
     guards, tuned = [], []
     for train, test in splits:
-        calibration = calibrate(Dataset(train), rate, seed=seed)
-        guards.append(ScoredEpisodes.by(calibration.guard, test))
+        calibration = calibrate(replace(dataset, episodes=train), rate, seed=seed)
+        guards.append(ScoredEpisodes.by(calibration.guard, test, dataset))
         for candidate in calibration.candidates:
             if candidate.name == "tuned entropy":
-                tuned.append(ScoredEpisodes.by(Guard(candidate.part.scorer, candidate.threshold), test))
+                tuned.append(
+                    ScoredEpisodes.by(Guard(candidate.part.scorer, candidate.threshold), test, dataset)
+                )
         del calibration
     yield GUARD, ScoredEpisodes.join(guards)
     for name in (TIMER, TASK_TIMER):

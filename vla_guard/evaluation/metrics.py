@@ -12,6 +12,8 @@ from scipy.special import betaincinv
 from vla_guard.calibration.alarms import NO_ALARM, alarm_steps, peaks, share_saved
 from vla_guard.calibration.ranking import auroc, mean_or_nan
 from vla_guard.core.actions import Array
+from vla_guard.episodes.dataset import Dataset
+from vla_guard.episodes.matching import rule_for
 from vla_guard.episodes.record import Episode, failed
 from vla_guard.guard import Guard
 
@@ -31,10 +33,14 @@ class ScoredEpisodes:
     same_scale: bool = False
 
     @classmethod
-    def by(cls, guard: Guard, episodes: list[Episode]) -> "ScoredEpisodes":
-        rules = [guard.scorer_for(episode.task) for episode in episodes]
-        traces = [scorer.trace(e.actions, e.entropy) for (scorer, _, _), e in zip(rules, episodes)]
-        return cls(episodes, traces, np.array([threshold for _, threshold, _ in rules]))
+    def by(cls, guard: Guard, episodes: list[Episode], dataset: Dataset) -> "ScoredEpisodes":
+        """`episodes` of `dataset`, as `guard` would have scored them live."""
+        traces, thresholds = [], []
+        for trajectory in dataset.trajectories(episodes):
+            rule = rule_for(guard, trajectory)
+            traces.append(rule.scorer.for_task(trajectory.task).score(trajectory))
+            thresholds.append(rule.threshold)
+        return cls(episodes, traces, np.array(thresholds))
 
     @classmethod
     def join(cls, folds: list["ScoredEpisodes"]) -> "ScoredEpisodes":

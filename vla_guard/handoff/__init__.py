@@ -3,5 +3,15 @@
 from vla_guard.handoff.control import Handoff
 from vla_guard.handoff.operator import Command, Control, Operator, Request, Situation
 from vla_guard.handoff.scripted import ScriptedOperator
+from vla_guard.handoff.supervisor import Supervisor
 
-__all__ = ["Command", "Control", "Handoff", "Operator", "Request", "ScriptedOperator", "Situation"]
+__all__ = [
+    "Command",
+    "Control",
+    "Handoff",
+    "Operator",
+    "Request",
+    "ScriptedOperator",
+    "Situation",
+    "Supervisor",
+]

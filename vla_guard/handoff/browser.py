@@ -16,7 +16,8 @@ from starlette.routing import Route, WebSocketRoute
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from vla_guard.core.actions import axis_names
-from vla_guard.core.pictures import to_jpeg
+from vla_guard.core.space import LIBERO
+from vla_guard.episodes.pictures import to_jpeg
 from vla_guard.handoff.operator import Command, Situation
 from vla_guard.handoff.switchboard import Switchboard
 from vla_guard.handoff.web import has_token, listen, server_for
@@ -37,9 +38,9 @@ class BrowserOperator:
     Their defaults suit LIBERO, where 1 is 5 cm. For an arm commanded in metres, pass about 0.005 and 0.02.
     """
 
-    def __init__(self, port: int = 0, speed: float = 0.4, turn: float = 0.15) -> None:
+    def __init__(self, port: int = 0, speed: float | None = None, turn: float | None = None) -> None:
         self._switchboard, self._token = Switchboard(), secrets.token_urlsafe(24)
-        self._scale = [speed] * 3 + [turn] * 3
+        self._speed, self._turn = speed, turn
         self.opened = threading.Event()
         listener = listen("127.0.0.1", port)
         self.url = f"http://127.0.0.1:{listener.getsockname()[1]}/?token={self._token}"
@@ -53,7 +54,10 @@ class BrowserOperator:
         command = self._switchboard.poll(situation)
         if command is None or command.motion is None:
             return command
-        return command._replace(motion=np.clip(command.motion, -1, 1) * self._scale)
+        speeds = np.array(situation.space.speeds or LIBERO.speeds)
+        speeds[:3] = self._speed or speeds[:3]
+        speeds[3:] = self._turn or speeds[3:]
+        return command._replace(motion=np.clip(command.motion, -1, 1) * speeds)
 
     def close(self) -> None:
         self._server.should_exit = True
@@ -107,7 +111,7 @@ class BrowserOperator:
             "owner": None if owner is None else "you" if owner is page else "other",
             "task": situation.task,
             "step": situation.step,
-            "closed": situation.grip > 0,
+            "closed": any(situation.closed.values()),
             "verdict": verdict.as_json(),
             "axes": [] if verdict.entropy is None else axis_names(len(verdict.entropy)),
             "history": self._switchboard.history(),

@@ -1,26 +1,47 @@
 """Who has control: autonomous, paused, human, then resumed or aborted."""
 
 import time
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Mapping
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from vla_guard.core.actions import AXES, OPEN, Array, hold_still
+from vla_guard.core.actions import AXES, Array
+from vla_guard.core.assumption import DECLARE, check_action, look_like_targets
 from vla_guard.core.errors import InputError
+from vla_guard.core.space import ActionSpace
+from vla_guard.core.space_file import SpaceLike, as_space
+from vla_guard.core.step import is_usable
+from vla_guard.episodes.log import Driver, EpisodeLog
+from vla_guard.episodes.recorder import Recorder
 from vla_guard.guard import Guard
 from vla_guard.handoff.layout import Layout
 from vla_guard.handoff.operator import Command, Control, Operator, Request, Situation
+from vla_guard.handoff.supervisor import Supervisor
 from vla_guard.scoring.scorer import positive
 
 DEFAULT_TIMEOUT = 60.0
+# Why an episode was cut short, as `Handoff.ending` and the record have it.
+ABORTED, NOBODY_ANSWERED, NOTHING_TO_HOLD = "aborted", "nobody answered", "no target to hold"
+# How many of the policy's actions are kept, to check an assumed action space against.
+_HISTORY = 200
 
 
-class Handoff:
-    """Stands between the policy and the arm. No call waits for the operator.
+class Handoff(Supervisor):
+    """A supervisor that pauses the arm at an alarm and lets an operator steer. No call waits for them.
 
-    Actions are relative moves with the gripper last, so that zeros hold the arm still. After `timeout`
-    seconds of silence from an operator who is needed, the episode is aborted.
+    Args:
+        guard: Judges every action of the policy.
+        operator: Polled at every step.
+        timeout: Seconds of silence, from an operator who is needed, after which the episode is aborted.
+        space: What the actions mean, and so what holds the arm still. It defaults to the guard's. With
+            none, actions must be relative moves and one gripper, last; any that plainly are not are refused.
+        recorder: Gets every step, and who chose it. Start and end its episodes yourself.
+        clock: Gives the time in seconds.
+
+    Attributes:
+        ending: Why the episode was aborted, once it is.
     """
 
     def __init__(
@@ -29,91 +50,141 @@ class Handoff:
         operator: Operator,
         timeout: float = DEFAULT_TIMEOUT,
         *,
-        dof: int = len(AXES),
+        space: SpaceLike | None = None,
+        recorder: Recorder | None = None,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
-        self.guard, self.operator, self.timeout = guard, operator, positive("timeout", timeout)
-        self._dof, self._clock = dof, clock
+        self.operator = operator
+        self.timeout = positive("timeout", timeout)
+        self._clock = clock
+        guard.declare_space(as_space(space))
+        super().__init__(guard, recorder=recorder)
         self.reset(guard.task)
 
-    def reset(self, task: str | None = None, grip: float = OPEN) -> None:
-        """Start an episode, for the guard too. `grip` is the gripper command in force."""
-        self.guard.reset(task)
-        self.control = Control.AUTONOMOUS
-        self._grip, self._steps = grip, 0
-        self._command, self._heard_at, self._taking_over = Command(), self._clock(), False
+    def reset(
+        self, task: str | None = None, *, log: EpisodeLog | None = None, last_action: ArrayLike | None = None
+    ) -> None:
+        """Start an episode, for the guard too.
 
-    def step(
-        self, policy: Callable[[], ArrayLike], image: Array | None = None, layout: Layout | None = None
-    ) -> Array | None:
-        """The action to execute now, or None once the episode is aborted.
-
-        `policy` is called only when it has control, and returns an action as it would be executed.
-        If that call did not update the guard, as a wrapped model's does, this one does.
+        Args:
+            task: Its instruction.
+            log: Where to record it, if there is no `recorder`.
+            last_action: The command that the arm is under, shape (dof,), for a pause before the first
+                action. Without it the grippers are held open, and an arm of absolute targets, which
+                nothing is known to hold, has its episode aborted.
         """
-        if self.poll(image, layout) is not Control.AUTONOMOUS:
-            return self.decide()
-        before = self.guard.verdict
-        proposed = policy()
-        if self.guard.verdict is before:
-            self.guard.update(action=proposed)
-        return self.decide(proposed)
+        super().reset(task, log=log)
+        if last_action is not None:
+            self.last_action = np.array(last_action, dtype=np.float64)
+            if self.last_action.shape != (self.guard.dof or self.last_action.size,):
+                raise InputError(f"last_action must have shape (dof,), not {self.last_action.shape}.")
+            self._learn_from(self.last_action)
 
-    def poll(self, image: Array | None = None, layout: Layout | None = None) -> Control:
-        """The first half of `step`: show the operator the situation, and follow its request."""
-        self._pause_on_alarm()
+    def _begin(self, log: EpisodeLog | None) -> None:
+        super()._begin(log)
+        self.space = self.guard.space or ActionSpace.assume(self.guard.dof or len(AXES))
+        self.ending: str | None = None
+        self._command = Command()
+        self._heard_at = self._clock()
+        self._taking_over = False
+        self._steered = False
+        self._policy_actions: deque[Array] = deque(maxlen=_HISTORY)
+
+    def _heed_alarm(self) -> None:
+        if self.control is Control.AUTONOMOUS and self.guard.verdict.alarm:
+            self.control = Control.PAUSED
+            self._heard_at = self._clock()
+
+    def _consult(self, image: Array | None, layout: Layout | None) -> None:
+        if self.log is not None:
+            self.log.handoff = True
         situation = Situation(
-            self.control, self.guard.verdict, self.guard.task, self._steps, self._grip, image, layout
+            control=self.control,
+            verdict=self.guard.verdict,
+            task=self.guard.task,
+            step=self.steps,
+            space=self.space,
+            hold=self.space.hold(self.last_action),
+            image=image,
+            layout=layout,
         )
         command = self.operator.poll(situation)
         self._command = command or Command()
         if self.control is Control.ABORTED:
-            return self.control
+            return
         if command is not None:
             self._heard_at = self._clock()
         self._follow(self._command.request or (Request.TAKE_OVER if self._taking_over else None))
-        if self.control is not Control.AUTONOMOUS and self._clock() - self._heard_at > self.timeout:
-            self.control = Control.ABORTED
-        return self.control
-
-    def decide(self, proposed: ArrayLike | None = None) -> Array | None:
-        """The second half of `step`. `proposed` is the policy's action, which the guard has judged."""
-        self._pause_on_alarm()
-        if self.control is Control.ABORTED:
-            return None
-        if self.control is Control.AUTONOMOUS and proposed is not None:
-            action = np.array(proposed, dtype=np.float64)
-            self._dof = len(action)
-        else:
-            action = self._steered() if self.control is Control.HUMAN else hold_still(self._grip, self._dof)
-        self._grip, self._steps = float(action[-1]), self._steps + 1
-        return action
-
-    def _pause_on_alarm(self) -> None:
-        if self.control is Control.AUTONOMOUS and self.guard.verdict.alarm:
-            self.control, self._heard_at = Control.PAUSED, self._clock()
+        needed = self.control in (Control.PAUSED, Control.HUMAN)
+        if needed and self._clock() - self._heard_at > self.timeout:
+            self._abort(NOBODY_ANSWERED)
 
     def _follow(self, request: Request | None) -> None:
         moving = self.control is Control.AUTONOMOUS
         # A moving arm pauses for a step first, or it would jump as the person takes it.
         self._taking_over = request == Request.TAKE_OVER and moving
         if request == Request.ABORT:
-            self.control = Control.ABORTED
+            self._abort(ABORTED)
         elif request == Request.PAUSE or self._taking_over:
             self.control = Control.PAUSED
         elif request == Request.TAKE_OVER:
             self.control = Control.HUMAN
         elif request == Request.HAND_BACK and not moving:
-            self.guard.resume()
+            # After a mere pause the arm is where the policy left it, so the score goes on as it was.
+            if self._steered or self.guard.verdict.alarm:
+                self.guard.resume()
+            self._steered = False
             self.control = Control.AUTONOMOUS
 
-    def _steered(self) -> Array:
+    def _abort(self, ending: str) -> None:
+        self.control = Control.ABORTED
+        self.ending = ending
+        if self.log is not None:
+            self.log.stop(ending)
+
+    def _choose(self, proposed: Array | None) -> tuple[Array | None, Driver]:
+        if proposed is not None:
+            self._learn_from(proposed)
+        if self.control in (Control.AUTONOMOUS, Control.ABORTED):
+            return super()._choose(proposed)
+        self.guard.interrupted = True
+        self._check_moves_are_relative()
+        hold = self.space.hold(self.last_action)
+        if hold is None:
+            self._abort(NOTHING_TO_HOLD)
+            return None, "waiting"
+        if self.control is Control.PAUSED:
+            return hold, "waiting"
+        action = self._steer(hold)
+        self._steered |= not np.array_equal(action, hold)
+        return action, "operator"
+
+    def _steer(self, hold: Array) -> Array:
         _, motion, grip = self._command
-        action = hold_still(self._grip if grip is None else grip, self._dof)
-        if motion is not None:
-            if np.shape(motion) != (self._dof - 1,):
-                raise InputError(
-                    f"An operator's motion must have shape ({self._dof - 1},), not {np.shape(motion)}."
-                )
-            action[:-1] = motion
-        return action.clip(-1, 1) if np.isfinite(action).all() else hold_still(self._grip, self._dof)
+        if self.space.assumed:
+            motion = None if motion is None else np.clip(motion, -1, 1)
+            if isinstance(grip, str | Mapping):
+                self._check_gripper_is_known()
+        action = self.space.steer(hold, motion, grip)
+        return action if is_usable(action.tolist()) else hold
+
+    def _learn_from(self, action: Array) -> None:
+        """Hold an assumed space against what the policy really sends."""
+        if not self.space.assumed:
+            return
+        if len(action) != self.space.dof:
+            self.space = ActionSpace.assume(len(action))
+        if is_usable(action.tolist()):
+            check_action(action)
+            self.space = self.space.revised_by(action.tolist())
+            self._policy_actions.append(action)
+
+    def _check_moves_are_relative(self) -> None:
+        if self._policy_actions and look_like_targets(np.array(self._policy_actions)[:, :-1]):
+            raise InputError(f"The actions look like absolute targets, which zeros would move. {DECLARE}")
+
+    def _check_gripper_is_known(self) -> None:
+        grips = [action[-1] for action in self._policy_actions]
+        is_signed = self.space == ActionSpace.assume(self.space.dof)
+        if is_signed and grips and min(grips) >= 0 and set(grips) != {1}:
+            raise InputError(f"The policy's gripper was never negative, so -1 might not open it. {DECLARE}")

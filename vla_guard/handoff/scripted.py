@@ -33,7 +33,7 @@ class ScriptedOperator:
         gripped = layout.holding and abs(layout.finger_gap - self._gap) < 0.003
         # Contacts flicker while an item is carried, so a grasp counts as lost only after a few steps.
         self._gap, self._slipping = layout.finger_gap, 0 if gripped else self._slipping + 1
-        carrying = situation.grip > 0 and self._slipping < SLIP_STEPS
+        carrying = any(situation.closed.values()) and self._slipping < SLIP_STEPS
         target, yaw, grip = self._carry(layout) if carrying else self._fetch(layout)
         move = MOVE_GAIN * (target - layout.hand)
         motion = [*(move / max(1, np.abs(move).max())), *(TURN_GAIN * _turn(layout, yaw)).clip(-0.4, 0.4)]

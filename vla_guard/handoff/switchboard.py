@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from vla_guard.core.actions import CLOSED, OPEN
 from vla_guard.handoff.operator import Command, Control, Request, Situation
 
 # A page repeats its motion every 50 ms, so after this long the link has stalled and the arm must stop.
@@ -24,7 +23,7 @@ class Switchboard:
         self._lock = threading.Lock()
         self._history: deque[float | None] = deque(maxlen=HISTORY)
         self._request: Request | None = None
-        self._grip: float | None = None
+        self._grip: str | None = None
         self._motion, self._moved_at = [0.0], -np.inf
 
     def poll(self, situation: Situation) -> Command | None:
@@ -56,7 +55,7 @@ class Switchboard:
             if "request" in message:
                 self._ask(page, Request(message["request"]), self.situation.control)
             elif self.owner is page and "grip" in message:
-                self._grip = CLOSED if message["grip"] == "close" else OPEN
+                self._grip = "close" if message["grip"] == "close" else "open"
             elif self.owner is page and "motion" in message:
                 motion = np.array(message["motion"], dtype=float).reshape(6)
                 self._motion, self._moved_at = motion.tolist(), time.monotonic()

@@ -1,62 +1,130 @@
-"""What `guard.wrap(model)` returns."""
+"""What `guard.wrap(model)` and `recorder.wrap(model)` return."""
 
-from pathlib import Path
-from typing import Any
+import copy
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn, Protocol
 
-from vla_guard.core.actions import Array, to_executed
-from vla_guard.core.errors import InputError
+from vla_guard.core.actions import Array
+from vla_guard.core.errors import InputError, needs_extra
 from vla_guard.core.provenance import ModelIdentity
-from vla_guard.guard import Guard
-from vla_guard.policies.hook import LogitHook, output_head
-from vla_guard.policies.tokens import resolve_key
+from vla_guard.core.space import ActionSpace
+from vla_guard.core.step import Step
+from vla_guard.policies.identity import action_statistics, identify, output_head
+from vla_guard.policies.steps import step_from
+from vla_guard.policies.tokens import Prediction
+
+
+class GuardLike(Protocol):
+    """What a wrapped model needs of a `Guard`."""
+
+    space: ActionSpace | None
+
+    @property
+    def signals(self) -> set[str]: ...
+
+    def check_model(self, model: ModelIdentity) -> None: ...
+
+    def judge(self, step: Step) -> object: ...
+
+
+class RecorderLike(Protocol):
+    """What a wrapped model needs of a `Recorder`."""
+
+    space: ActionSpace | None
+    features: bool
+
+    def follow(self, guard: Any) -> None: ...
+
+    def set_model(self, model: ModelIdentity) -> None: ...
+
+    def add_step(self, step: Step) -> None: ...
 
 
 class GuardedPolicy:
-    """The model, except that each `predict_action` also updates the guard before it returns."""
+    """The model, except that every action is judged and recorded before it is returned.
 
-    def __init__(self, model: Any, guard: Guard, allow_other_model: bool = False) -> None:
+    Attributes and other methods are the model's own. One that would predict past the guard is refused.
+    Wrapping a wrapped model gives one policy with both its guard and its recorder.
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        *,
+        guard: GuardLike | None = None,
+        recorder: RecorderLike | None = None,
+        allow_other_model: bool = False,
+    ) -> None:
         if isinstance(model, GuardedPolicy):
-            raise InputError("This model is already guarded. Wrap the model that its detach() returns.")
+            if (guard and model._guard) or (recorder and model._recorder):
+                raise InputError("This model is already wrapped. Wrap the model that its detach() returns.")
+            guard, recorder = guard or model._guard, recorder or model._recorder
+            allow_other_model |= model._allow_other_model
+            model = model._model
         if not hasattr(model, "predict_action") or not hasattr(model, "language_model"):
             raise InputError(
                 f"{type(model).__name__} is not an OpenVLA: wrap needs predict_action and language_model. "
-                "Guard any other policy with guard.update(action=...)."
+                "For any other policy, pass each action to guard.update or recorder.add."
             )
-        self._model = model
-        self._guard: Guard | None = guard
-        # Our own model reports its entropies itself, since no hook fires inside a CUDA graph.
-        self._source = model if hasattr(model, "predict_with_entropy") else LogitHook(model)
-        self._provenance = None if allow_other_model else guard.provenance
+        self._model: Any = model
+        self._guard: GuardLike | None = guard
+        self._recorder: RecorderLike | None = recorder
+        self._allow_other_model: bool = allow_other_model
         self._checked_keys: set[str | None] = set()
+        self._reader = _reader_for(model)
+        if guard and recorder:
+            recorder.follow(guard)
         if len(getattr(model, "norm_stats", ())) == 1:
             self._check_model(None)
 
     def predict_action(self, *args: Any, **kwargs: Any) -> Array:
-        if self._guard is None:
+        """The model's own call and result. The result comes back after an alarm too."""
+        if not (self._guard or self._recorder):
             return self._model.predict_action(*args, **kwargs)
-        self._check_model(args[1] if len(args) > 1 else kwargs.get("unnorm_key"))
-        action, entropy, fault, _ = self._source.predict_with_entropy(*args, **kwargs)
-        self._guard.update(action=to_executed(action), entropy=entropy, fault=fault, converted=True)
-        return action
+        return self.predict_with_entropy(*args, **kwargs).action
+
+    def predict_with_entropy(self, *args: Any, features: bool = False, **kwargs: Any) -> Prediction:
+        """`predict_action`, with the entropies and, if asked for, the features."""
+        unnorm_key = args[1] if len(args) > 1 else kwargs.get("unnorm_key")
+        self._check_model(unnorm_key)
+        features = features or self._wants_features()
+        prediction = self._reader.predict_with_entropy(*args, features=features, **kwargs)
+        self._pass_on(prediction, unnorm_key)
+        return prediction
+
+    def act(
+        self,
+        images: Sequence[Array],
+        instructions: Sequence[str],
+        unnorm_key: str | None = None,
+        *,
+        features: bool = False,
+    ) -> list[Prediction]:
+        """The model's `act`, for one image, since one guard follows one robot."""
+        if len(images) != 1 and (self._guard or self._recorder):
+            raise InputError(
+                f"A wrapped model follows one robot, so act() takes one image, not {len(images)}. For a "
+                "batch, call the model itself and pass each robot's action to its own guard.copy()."
+            )
+        self._check_model(unnorm_key)
+        features = features or self._wants_features()
+        predictions = self._model.act(images, instructions, unnorm_key, features=features)
+        self._pass_on(predictions[0], unnorm_key)
+        return predictions
 
     def detach(self) -> Any:
-        """Stop updating the guard, and return the model."""
-        self._guard = None
+        """Stop judging and recording, and return the model."""
+        self._guard = self._recorder = None
         return self._model
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
         found = getattr(self._model, name)
-        if name not in ("to", "cuda", "cpu", "eval", "float", "half", "bfloat16"):
+        if not (self._guard or self._recorder):
             return found
-
-        # These return the model, so `policy = policy.eval()` would silently lose the guard.
-        def chained(*args: Any, **kwargs: Any) -> "GuardedPolicy":
-            found(*args, **kwargs)
-            return self
-
-        return chained
+        return self._forwarding(found) if inspect.ismethod(found) else self._kept_wrapped(found)
 
     def __setattr__(self, name: str, value: Any) -> None:
         # The official scripts assign `norm_stats`, and it is the model that must see it.
@@ -66,24 +134,64 @@ class GuardedPolicy:
             setattr(getattr(self._model.predict_action, "__self__", self._model), name, value)
             self._checked_keys.clear()
 
+    def _wants_features(self) -> bool:
+        guard_reads_them = self._guard is not None and "features" in self._guard.signals
+        return guard_reads_them or (self._recorder is not None and self._recorder.features)
+
+    def _pass_on(self, prediction: Prediction, unnorm_key: str | None) -> None:
+        owner = self._recorder or self._guard
+        if owner is None:
+            return
+        space = owner.space or (self._guard.space if self._guard else None)
+        step = step_from(prediction, action_statistics(self._model, unnorm_key), space)
+        if self._guard:
+            self._guard.judge(step)
+        if self._recorder:
+            self._recorder.add_step(step)
+
     def _check_model(self, unnorm_key: str | None) -> None:
-        if self._provenance and unnorm_key not in self._checked_keys:
-            self._provenance.check_model(identify(self._model, unnorm_key))
-            self._checked_keys.add(unnorm_key)
+        if unnorm_key in self._checked_keys:
+            return
+        identity = identify(self._model, unnorm_key)
+        if self._guard and not self._allow_other_model:
+            self._guard.check_model(identity)
+        if self._recorder:
+            self._recorder.set_model(identity)
+        self._checked_keys.add(unnorm_key)
+
+    def _forwarding(self, method: Callable[..., Any]) -> Callable[..., Any]:
+        """`method`, stopped if it runs the output head, and with any model that it returns still wrapped."""
+
+        def refuse(*hook_arguments: Any) -> NoReturn:
+            raise InputError(
+                f"{method.__name__}() would give actions that are neither judged nor recorded. "
+                "Call predict_action, or use the model that detach() returns."
+            )
+
+        def forwarded(*args: Any, **kwargs: Any) -> Any:
+            with output_head(self._model).register_forward_hook(refuse):
+                return self._kept_wrapped(method(*args, **kwargs))
+
+        return forwarded
+
+    def _kept_wrapped(self, found: Any) -> Any:
+        """`policy.eval()`, `policy.to(device)` and PEFT's `policy.base_model` all hand out the model."""
+        if found is self._model:
+            return self
+        if not hasattr(found, "predict_action"):
+            return found
+        inner = copy.copy(self)
+        inner._model = found
+        inner._reader = _reader_for(found)
+        return inner
 
 
-def identify(model: Any, unnorm_key: str | None) -> ModelIdentity:
-    key = resolve_key(model.norm_stats, unnorm_key)
-    stats = model.norm_stats[key]["action"]
-    name = str(getattr(model, "name_or_path", ""))
-    folder = Path(name).expanduser()
-    on_hub = name.count("/") == 1 and not folder.exists()
-    return ModelIdentity(
-        # A folder's path means nothing on another machine, and guard files travel.
-        checkpoint=name if on_hub else folder.name or None,
-        on_hub=on_hub,
-        width=int(output_head(model).in_features),
-        unnorm_key=key,
-        action_low=[float(value) for value in stats["q01"]],
-        action_high=[float(value) for value in stats["q99"]],
-    )
+def _reader_for(model: Any) -> Any:
+    """Our own model reports its entropies itself, since no hook fires inside a CUDA graph."""
+    if hasattr(model, "predict_with_entropy"):
+        return model
+    # Imported here because it needs torch, which a guard of actions alone does not.
+    with needs_extra("model"):
+        from vla_guard.policies.hook import LogitHook
+
+    return LogitHook(model)

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from vla_guard.core.actions import Array
 from vla_guard.core.errors import InputError
+from vla_guard.policies.identity import output_head
 from vla_guard.policies.tokens import ActionTokens, Prediction
 from vla_guard.scoring import action_entropy
 
@@ -30,10 +31,12 @@ class LogitHook:
         bins = getattr(getattr(model, "config", None), "n_action_bins", ActionTokens.bins)
         self._tokens = ActionTokens(getattr(model, "vocab_size", ActionTokens.end), bins)
 
-    def predict_with_entropy(self, *args: Any, **kwargs: Any) -> Prediction:
+    def predict_with_entropy(self, *args: Any, features: bool = False, **kwargs: Any) -> Prediction:
+        """The model's `predict_action`, with the entropies and, if asked for, the features."""
         if kwargs.get("action_head") is not None:
             raise InputError(OFT_REFUSAL)
         rows: list[Tensor] = []
+        hidden_states: list[Tensor] = []
         saw_image, sequences = False, 1
 
         def on_logits(module: Any, inputs: Any, logits: Tensor) -> None:
@@ -41,8 +44,10 @@ class LogitHook:
             saw_image, sequences = saw_image or logits.shape[1] > IMAGE_PATCHES, len(logits)
             # A view would keep the whole prefill's logits alive, and show later edits to them.
             rows.append(logits.detach()[0, -1].clone())
+            if features:
+                hidden_states.append(inputs[0].detach()[0, -1].clone())
 
-        def on_image(module: Any, inputs: Any, features: Tensor) -> None:
+        def on_image(module: Any, inputs: Any, patches: Tensor) -> None:
             nonlocal saw_image
             saw_image = True
 
@@ -57,7 +62,9 @@ class LogitHook:
         if fault := _call_fault(len(rows), sequences, len(action), saw_image):
             return Prediction(action, None, fault)
         ids = generated[-1][0, -len(rows) :] if generated else torch.stack(rows).argmax(dim=1)
-        return Prediction(action, *read_rows(rows, ids, self._tokens))
+        entropy, fault = read_rows(rows, ids, self._tokens)
+        mean_state = torch.stack(hidden_states).float().mean(dim=0).cpu().numpy() if features else None
+        return Prediction(action, entropy, fault, mean_state)
 
 
 def read_rows(rows: list[Tensor], ids: Tensor, tokens: ActionTokens) -> tuple[Array, str | None]:
@@ -66,10 +73,6 @@ def read_rows(rows: list[Tensor], ids: Tensor, tokens: ActionTokens) -> tuple[Ar
     # Joining half-precision logits with float32 ids promotes them all, and keeps the ids exact.
     on_host = torch.cat([*(row[bins] for row in rows), ids.to(rows[0].device, torch.float32)]).cpu().numpy()
     return action_entropy(on_host[:-dof].reshape(dof, -1)), tokens.fault(on_host[-dof:].tolist())
-
-
-def output_head(model: Any) -> Any:
-    return model.language_model.lm_head
 
 
 def _call_fault(calls: int, sequences: int, dof: int, saw_image: bool) -> str | None:

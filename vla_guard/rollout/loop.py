@@ -11,9 +11,9 @@ import numpy as np
 
 from vla_guard.core.actions import AXES
 from vla_guard.core.errors import VlaGuardError
+from vla_guard.core.step import Step
 from vla_guard.episodes.record import Episode, Outcome, Scene
 from vla_guard.handoff import Operator
-from vla_guard.policies.tokens import Prediction
 from vla_guard.rollout.attempt import Attempt
 from vla_guard.rollout.plan import Job, Plan, Result
 from vla_guard.rollout.policies import Policy
@@ -70,7 +70,8 @@ class Loop:
                 worker.close()
 
     def _begin(self, worker: Worker, previous: Scene | None) -> None:
-        if job := self.take_job(previous):
+        job = self.take_job(previous)
+        if job:
             self._pending[worker.call("reset", job.scene)] = _Slot(worker, job)
 
     def _collect(self) -> None:
@@ -88,7 +89,8 @@ class Loop:
             wait(self._pending, return_when=FIRST_COMPLETED)
 
     def _receive(self, slot: _Slot, future: Future[Any]) -> None:
-        if error := future.exception():
+        error = future.exception()
+        if error:
             slot.worker.close()
             if isinstance(error, BrokenProcessPool) and slot.tries < MAX_TRIES:
                 self._pending[slot.worker.call("reset", slot.job.scene)] = _Slot(
@@ -109,17 +111,17 @@ class Loop:
         batch, self._ready = self._ready[: self.batch_size], self._ready[self.batch_size :]
         asking = [attempt for _, attempt in batch if attempt.wants_policy()]
         try:
-            predictions = dict(zip(asking, self.policy.propose(asking))) if asking else {}
+            steps = dict(zip(asking, self.policy.propose(asking))) if asking else {}
         except Exception as error:
             for slot, _ in batch:
                 self._crash(slot, "policy", error)
             return
         for slot, attempt in batch:
-            self._execute(slot, attempt, predictions.get(attempt))
+            self._execute(slot, attempt, steps.get(attempt))
 
-    def _execute(self, slot: _Slot, attempt: Attempt, prediction: Prediction | None) -> None:
+    def _execute(self, slot: _Slot, attempt: Attempt, step: Step | None) -> None:
         try:
-            action = attempt.decide(prediction)
+            action = attempt.decide(step)
         except ArithmeticError as error:
             self._crash(slot, "policy", error)
             return

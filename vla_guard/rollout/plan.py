@@ -1,9 +1,11 @@
 """How to play episodes. A plan is plain data, so it can be sent to another machine."""
 
+import random
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from vla_guard.core.errors import InputError
 from vla_guard.core.provenance import ModelIdentity
 from vla_guard.episodes.record import Episode, Scene
 from vla_guard.guard import Guard
@@ -27,7 +29,27 @@ class Result(NamedTuple):
 
 @dataclass(frozen=True)
 class Plan:
-    """No `checkpoint` means replay. `workers` and `batch_size` are fitted to the machine unless given."""
+    """How to play episodes.
+
+    Attributes:
+        checkpoint: A Hub id, a folder or "demo". None replays each job's recording.
+        device: Where the model runs.
+        dtype: The model's precision.
+        unnorm_key: Whose action statistics to use. It defaults to the suite's.
+        guard: Each episode gets a copy.
+        allow_other_model: Use a guard that was made for another model.
+        on_alarm: "log", "stop" or "handoff".
+        run_on: The share of episodes, drawn at random, that run to their end whatever the guard says.
+        operator: With handoff, "browser" or "scripted".
+        operator_timeout: Seconds of silence from a needed operator that end an episode.
+        max_steps: It defaults to the suite's limit.
+        video: Keep an MP4 of each episode.
+        frames: Record the policy's image at each step.
+        features: Record the model's last hidden state at each step.
+        assets: The folder of LIBERO's 3D assets.
+        workers: Simulator processes. Fitted to the machine unless given.
+        batch_size: The most actions in one forward pass. Likewise.
+    """
 
     checkpoint: str | None = None
     device: str = "cpu"
@@ -36,14 +58,28 @@ class Plan:
     guard: Guard | None = None
     allow_other_model: bool = False
     on_alarm: str = "log"
+    run_on: float = 0.0
     operator: str = "browser"
     operator_timeout: float = DEFAULT_TIMEOUT
     max_steps: int | None = None
     video: bool = False
     frames: bool = False
+    features: bool = False
     assets: Path | None = None
     workers: int | None = None
     batch_size: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.on_alarm not in ("log", "stop", "handoff"):
+            raise InputError(f'on_alarm is "log", "stop" or "handoff", not {self.on_alarm!r}.')
+        if self.operator not in ("browser", "scripted"):
+            raise InputError(f'operator is "browser" or "scripted", not {self.operator!r}.')
+        if not 0 <= self.run_on <= 1:
+            raise InputError(f"The share of episodes that run on is from 0 to 1, not {self.run_on}.")
+
+    def leaves_alone(self, job: Job) -> bool:
+        """Whether `job` runs to its end whatever the guard says. A resumed run draws the same jobs."""
+        return self.on_alarm == "log" or random.Random(str(job.name)).random() < self.run_on
 
     @property
     def live(self) -> bool:

@@ -1,54 +1,69 @@
 """What proposes the actions: a model, or a recording."""
 
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
 from vla_guard import openvla
-from vla_guard.core.actions import to_executed
 from vla_guard.core.provenance import ModelIdentity
-from vla_guard.policies.tokens import Prediction
+from vla_guard.core.space import LIBERO
+from vla_guard.core.step import Step, read_step
+from vla_guard.policies.identity import identify
+from vla_guard.policies.steps import step_from
+from vla_guard.rollout.attempt import Attempt
 from vla_guard.rollout.plan import Plan
 from vla_guard.sim.suites import checkpoint_location
-
-if TYPE_CHECKING:
-    from vla_guard.rollout.attempt import Attempt
 
 
 class Policy(Protocol):
     identity: ModelIdentity | None
 
-    def propose(self, attempts: list["Attempt"]) -> list[Prediction | None]:
-        """For each attempt an action as it would be executed, or None if the policy has no more."""
+    def propose(self, attempts: list[Attempt]) -> list[Step | None]:
+        """For each attempt a step in LIBERO's action space, or None if the policy has no more."""
 
 
 class ModelPolicy:
+    """OpenVLA, which acts for all the attempts in one forward pass."""
+
     def __init__(self, plan: Plan, suite: str) -> None:
         assert plan.checkpoint
         self.model = openvla.load(checkpoint_location(plan.checkpoint), plan.device, plan.dtype)
-        from vla_guard.policies.guarded import identify
+        self._key = plan.unnorm_key or _statistics_key(list(self.model.norm_stats), suite)
+        self._features = plan.features or bool(plan.guard and "features" in plan.guard.signals)
+        identity = identify(self.model, self._key)
+        if plan.guard and not plan.allow_other_model:
+            plan.guard.check_model(identity)
+        self.identity: ModelIdentity | None = identity
 
-        # As in the official script: the suite's name, else the name of its cleaned data set.
-        known = [key for key in (suite, f"{suite}_no_noops") if key in self.model.norm_stats]
-        self._key = plan.unnorm_key or next(iter(known), None if len(self.model.norm_stats) == 1 else suite)
-        self.identity: ModelIdentity | None = identify(self.model, self._key)
-        if plan.guard and plan.guard.provenance and not plan.allow_other_model:
-            plan.guard.provenance.check_model(self.identity)
-
-    def propose(self, attempts: list["Attempt"]) -> list[Prediction | None]:
+    def propose(self, attempts: list[Attempt]) -> list[Step | None]:
         images = [attempt.observation.image for attempt in attempts if attempt.observation.image is not None]
-        predictions = self.model.act(images, [attempt.task for attempt in attempts], self._key)
-        return [prediction._replace(action=to_executed(prediction.action)) for prediction in predictions]
+        instructions = [attempt.task for attempt in attempts]
+        predictions = self.model.act(images, instructions, self._key, features=self._features)
+        statistics = self.model.get_action_stats(self._key)
+        return [step_from(prediction, statistics, LIBERO) for prediction in predictions]
 
 
 class RecordedPolicy:
+    """Each job's recorded actions, with their entropies and the signals that no simulator gives."""
+
     identity: ModelIdentity | None = None
 
-    def propose(self, attempts: list["Attempt"]) -> list[Prediction | None]:
+    def propose(self, attempts: list[Attempt]) -> list[Step | None]:
         return [self._next(attempt) for attempt in attempts]
 
-    def _next(self, attempt: "Attempt") -> Prediction | None:
+    def _next(self, attempt: Attempt) -> Step | None:
         recorded, step = attempt.job.recorded, attempt.proposals
         if recorded is None or step >= len(recorded):
             return None
-        return Prediction(
-            recorded.actions[step], None if recorded.entropy is None else recorded.entropy[step]
-        )
+        measured = attempt.observation.signals
+        signals = {name: rows[step] for name, rows in recorded.signals.items() if name not in measured}
+        entropy = None if recorded.entropy is None else recorded.entropy[step]
+        # Where a person had the arm, the policy was not asked and the entropies are NaN.
+        steered = recorded.intervention is not None and recorded.intervention[step]
+        return read_step(recorded.actions[step], None if steered else entropy, signals)
+
+
+def _statistics_key(keys: list[str], suite: str) -> str:
+    """As in the official script: the suite's name, else the name of its cleaned data set."""
+    for key in (suite, f"{suite}_no_noops"):
+        if key in keys:
+            return key
+    return keys[0] if len(keys) == 1 else suite

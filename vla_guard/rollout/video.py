@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from PIL import Image, ImageDraw, ImageFont
 
-from vla_guard.guard import Verdict
+from vla_guard.core.verdict import Verdict
 
 FPS, WIDTH, FOOTER = 20, 384, 64
 # Where along the bar the threshold stands.

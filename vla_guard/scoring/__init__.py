@@ -4,7 +4,7 @@ from vla_guard.scoring.entropy import action_entropy
 from vla_guard.scoring.flips import FlipScorer
 from vla_guard.scoring.highest import HighestScorer
 from vla_guard.scoring.path import PathScorer
-from vla_guard.scoring.scorer import Explanation, Scorer, task_key
+from vla_guard.scoring.scorer import Explanation, Scorer
 from vla_guard.scoring.timer import TimerScorer
 from vla_guard.scoring.window import WindowScorer
 
@@ -17,5 +17,4 @@ __all__ = [
     "TimerScorer",
     "WindowScorer",
     "action_entropy",
-    "task_key",
 ]

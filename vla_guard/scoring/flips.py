@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from vla_guard.core.actions import Array
-from vla_guard.scoring.scorer import Step
+from vla_guard.core.step import Vector
 from vla_guard.scoring.window import WindowScorer
 
 
@@ -20,7 +20,7 @@ class FlipScorer(WindowScorer):
     def __init__(self, window: int, beta: Sequence[float] | None = None) -> None:
         super().__init__(window, alpha=1.0, beta=beta)
 
-    def advance(self, action: Step, entropy: Step | None) -> float:
+    def advance(self, action: Vector, entropy: Vector | None) -> float:
         return super().advance(action, [1.0] * len(action))
 
     def trace(self, actions: Array, entropy: Array | None) -> Array:

@@ -1,5 +1,6 @@
 """Several scores under one threshold."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,7 +8,8 @@ import numpy as np
 
 from vla_guard.core.actions import Array
 from vla_guard.core.errors import InputError
-from vla_guard.scoring.scorer import Explanation, Scorer, Step, positive
+from vla_guard.core.step import Vector
+from vla_guard.scoring.scorer import Explanation, Scorer, positive
 
 MAX_PARTS = 16
 
@@ -31,6 +33,7 @@ class HighestScorer(Scorer):
         self.scales = [positive("A scale", scale) for scale in scales]
         self.dof = min(sizes, default=None)
         self.needs_entropy = any(part.needs_entropy for part in parts)
+        self.signals = tuple(dict.fromkeys(name for part in parts for name in part.signals))
         self._start()
 
     def reset(self) -> None:
@@ -41,15 +44,24 @@ class HighestScorer(Scorer):
     def for_task(self, key: str | None) -> Scorer:
         return HighestScorer([part.for_task(key) for part in self.parts], self.scales)
 
-    def advance(self, action: Step, entropy: Step | None) -> float:
-        self._scores = [part.advance(action, entropy) / scale for part, scale in zip(self.parts, self.scales)]
+    def resume(self, elapsed_steps: int) -> None:
+        for part in self.parts:
+            part.resume(elapsed_steps)
+
+    def advance(self, action: Vector, entropy: Vector | None, **signals: Array) -> float:
+        self._scores = [
+            part.advance(action, entropy, **part.select(signals)) / scale
+            for part, scale in zip(self.parts, self.scales)
+        ]
         self._steps_high = [
             steps + 1 if score > 1 else 0 for steps, score in zip(self._steps_high, self._scores)
         ]
-        return max(self._scores)
+        # Python's max would drop a NaN that does not come first.
+        return math.nan if any(map(math.isnan, self._scores)) else max(self._scores)
 
-    def trace(self, actions: Array, entropy: Array | None) -> Array:
-        return np.max([part.trace(actions, entropy) / s for part, s in zip(self.parts, self.scales)], axis=0)
+    def trace(self, actions: Array, entropy: Array | None, **signals: Array) -> Array:
+        traces = [part.trace(actions, entropy, **part.select(signals)) for part in self.parts]
+        return np.max([trace / scale for trace, scale in zip(traces, self.scales)], axis=0)
 
     def explain(self) -> Explanation:
         leader = int(np.argmax(self._scores))
@@ -57,7 +69,7 @@ class HighestScorer(Scorer):
         return Explanation(f"{part.kind}: {part.explain().text}", max(self._steps_high[leader], 1))
 
     def settings(self) -> dict[str, Any]:
-        return {"scales": self.scales, "parts": [{"kind": p.kind, **p.settings()} for p in self.parts]}
+        return {"scales": self.scales, "parts": self.parts}
 
     def _start(self) -> None:
         self._scores = [0.0] * len(self.parts)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from vla_guard.core.actions import AXES, Array, axis_names
-from vla_guard.scoring.scorer import Step
+from vla_guard.core.step import Vector
 
 # The share of the newest value in a running mean.
 RECENCY = 0.25
@@ -30,7 +30,7 @@ class Motion:
         self._position = self._speed = [0.0] * travel_axes(dof)
         self._grip, self._flips, self._was_open = 0.0, 0, True
 
-    def advance(self, action: Step) -> Step:
+    def advance(self, action: Vector) -> Vector:
         self._position = [total + move for total, move in zip(self._position, action)]
         self._speed = [mean + RECENCY * (move - mean) for mean, move in zip(self._speed, action)]
         self._grip += RECENCY * (action[-1] + 1 - self._grip)

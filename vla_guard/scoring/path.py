@@ -8,12 +8,14 @@ import numpy as np
 
 from vla_guard.core.actions import Array
 from vla_guard.core.errors import InputError
+from vla_guard.core.space import MAX_DOF
+from vla_guard.core.step import Vector
+from vla_guard.core.tasks import task_key
 from vla_guard.scoring.motion import RECENCY, Motion, describe, feature_names, running_mean
-from vla_guard.scoring.scorer import Explanation, Scorer, Step, leading, positive
+from vla_guard.scoring.scorer import Explanation, Scorer, leading, positive
 
 # These bound a step's cost, however many episodes were calibrated on.
 MAX_PATHS, MAX_POINTS = 40, 4096
-MAX_DOF = 256
 # One close path may be chance; two are a habit.
 NEIGHBOURS = 2
 STORED = np.dtype("<f2")
@@ -59,7 +61,7 @@ class PathScorer(Scorer):
             raise InputError(f"The path score takes 1 to {MAX_DOF} axes, and a weight for each feature.")
         self.dof = dof
         self.weights = np.array([*(positive("A weight", weight) for weight in weights), 1.0])
-        self.tasks = {key: Paths(len(weights), **fields) for key, fields in tasks.items()}
+        self.tasks = {task_key(task): Paths(len(weights), **fields) for task, fields in tasks.items()}
         self._key: str | None = None
         self.reset()
 
@@ -81,7 +83,7 @@ class PathScorer(Scorer):
             raise InputError("The path score needs a task: call for_task first.")
         return self.tasks[self._key]
 
-    def advance(self, action: Step, entropy: Step | None) -> float:
+    def advance(self, action: Vector, entropy: Vector | None) -> float:
         paths = self._paths
         self._features = self.weights * [*self._motion.advance(action), 1.0]
         self._mean += RECENCY * (float(paths.distance(self._features)) - self._mean)

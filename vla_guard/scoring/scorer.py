@@ -1,7 +1,6 @@
 """What every score has in common."""
 
 import copy
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any, ClassVar, NamedTuple
@@ -11,41 +10,74 @@ from numpy.typing import ArrayLike
 
 from vla_guard.core.actions import Array
 from vla_guard.core.errors import InputError
+from vla_guard.core.space import ActionSpace
+from vla_guard.core.step import LARGEST_VALUE, Trajectory, Vector, read_step
 
-Step = list[float]
-
-# Far past any real command or entropy, and small enough that no score can overflow.
-LARGEST_VALUE = 1e12
+NO_ENTROPY = (
+    "This score reads entropies, and none were given. Use guard.wrap(model), pass entropy=, "
+    "or calibrate with --no-entropy."
+)
 
 
 class Explanation(NamedTuple):
-    """What is wrong, and for how many steps it has been."""
+    """What is wrong, and for how many steps it has been. No `steps` if the text says when."""
 
     text: str
-    steps: int
+    steps: int | None = None
 
 
 class Scorer(ABC):
-    """A risk score that rises as an episode goes wrong. A new one needs `reset` and `advance`."""
+    """A risk score that rises as an episode goes wrong.
+
+    A new one needs `reset` and `advance`. To learn from episodes it adds `fit`, and to be saved in a
+    guard file, `settings`.
+
+    Attributes:
+        kind: The score's name in tables and guard files. It is the class's own name unless set.
+        signals: The names of the signals that `advance` takes as keyword arguments.
+        needs_entropy: Whether `advance` reads its `entropy`.
+        dof: The number of axes that the score takes, or None for any.
+    """
 
     kind: ClassVar[str]
+    signals: tuple[str, ...] = ()
     needs_entropy = False
     dof: int | None = None
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        # An inherited name would save the subclass as its base class.
+        if "kind" not in vars(cls):
+            cls.kind = cls.__name__
 
     @abstractmethod
     def reset(self) -> None:
         """Start an episode. Assign new state rather than clearing the old, which copies may share."""
 
     @abstractmethod
-    def advance(self, action: Step, entropy: Step | None) -> float:
-        """The score after one more step, whose values have been checked."""
+    def advance(self, action: Vector, entropy: Vector | None, *args: Any, **signals: Any) -> float:
+        """The score after one more step, whose values have been checked.
 
-    def update(self, action: ArrayLike, entropy: ArrayLike | None = None) -> float:
-        """The score after one more step. A step that raises leaves the state as it was."""
-        step = read_step(action, entropy, self.dof, self.needs_entropy)
-        if fault := value_fault(*step):
-            raise InputError(f"This step cannot be scored: {fault}.")
-        return self.advance(*step)
+        Args:
+            action: Motion as a move in the user's units, and each gripper from -1 (open) to +1 (closed).
+            entropy: Nats for each axis, or None.
+            signals: Those named in `signals`, each an array of shape (size,).
+        """
+
+    def fit(self, trajectories: Sequence[Trajectory], space: ActionSpace) -> "Scorer":
+        """The score after learning from these successes and failures. It may be a new object."""
+        return self
+
+    def settings(self) -> dict[str, Any]:
+        """The constructor's arguments, as numbers, text, lists and arrays for a guard file."""
+        raise InputError(
+            f"A guard file cannot hold a {type(self).__name__} until that class has a settings() method "
+            "that returns its constructor's arguments."
+        )
+
+    def explain(self) -> Explanation:
+        """Why the score is high now, in an operator's words."""
+        return Explanation("the score is above its threshold", 1)
 
     def for_task(self, key: str | None) -> "Scorer":
         """A copy at the start of an episode of the task with this `task_key`."""
@@ -53,50 +85,47 @@ class Scorer(ABC):
         scorer.reset()
         return scorer
 
-    def trace(self, actions: Array, entropy: Array | None) -> Array:
-        """The score at every step of a whole episode. Subclasses replace this with an array form."""
+    def resume(self, elapsed_steps: int) -> None:  # noqa: B027
+        """Called on a fresh copy when a person hands back, with the steps that the policy has had."""
+
+    def update(self, action: ArrayLike, entropy: ArrayLike | None = None, **signals: ArrayLike) -> float:
+        """`advance` for unchecked arrays. A step that raises leaves the state as it was."""
+        step = read_step(action, entropy, signals)
+        if self.dof not in (None, len(step.action)):
+            raise InputError(f"action must have shape ({self.dof},), not ({len(step.action)},).")
+        if self.needs_entropy and step.entropy is None:
+            raise InputError(NO_ENTROPY)
+        if step.fault:
+            raise InputError(f"This step cannot be scored: {step.fault}.")
+        return self.advance(step.action, step.entropy, **self.select(step.signals))
+
+    def trace(self, actions: Array, entropy: Array | None, *args: Any, **signals: Any) -> Array:
+        """The score at every step of a whole episode, shape (steps,).
+
+        The arguments are those of `advance`, with a row for each step. A subclass may replace this
+        with an array form for speed.
+        """
         self.reset()
-        rows = [None] * len(actions) if entropy is None else entropy.tolist()
-        return np.array([self.advance(action, row) for action, row in zip(actions.tolist(), rows)])
+        scores = np.empty(len(actions))
+        for step, action in enumerate(actions.tolist()):
+            nats = None if entropy is None else entropy[step].tolist()
+            scores[step] = self.advance(action, nats, **{name: rows[step] for name, rows in signals.items()})
+        return scores
 
-    def explain(self) -> Explanation:
-        return Explanation("the score is above its threshold", 1)
+    def score(self, trajectory: Trajectory) -> Array:
+        """`trace`, for a trajectory of the task that this scorer was made for."""
+        return self.trace(trajectory.actions, trajectory.entropy, **self.select(trajectory.signals))
 
-    def settings(self) -> dict[str, Any]:
-        """The constructor's arguments, as plain data for a guard file."""
-        raise InputError(f"A guard file cannot hold a {type(self).__name__}, only the built-in scores.")
-
-
-def task_key(task: str) -> str:
-    """An instruction with its letter case and spacing taken out."""
-    return " ".join(task.casefold().split())
-
-
-def read_step(
-    action: ArrayLike, entropy: ArrayLike | None, dof: int | None, needs_entropy: bool
-) -> tuple[Step, Step | None]:
-    """One step as lists, which at this size are several times faster than arrays."""
-    values = _read_vector("action", action, dof)
-    if entropy is not None:
-        return values, _read_vector("entropy", entropy, len(values))
-    if needs_entropy:
-        raise InputError(
-            "This score reads entropies, and none were given. Use guard.wrap(model), pass entropy=, "
-            "or calibrate with --no-entropy."
-        )
-    return values, None
-
-
-def value_fault(action: Step, entropy: Step | None) -> str | None:
-    if not math.hypot(*action) < LARGEST_VALUE:
-        return "the action is NaN, infinite or absurdly large"
-    # An entropy computed elsewhere in float32 can round to just under zero.
-    if entropy is not None and not (sum(entropy) < LARGEST_VALUE and min(entropy) > -1e-4):
-        return "an entropy is NaN, infinite or negative"
-    return None
+    def select(self, signals: dict[str, Array]) -> dict[str, Array]:
+        """Those of `signals` that this score reads."""
+        try:
+            return {name: signals[name] for name in self.signals}
+        except KeyError as missing:
+            raise InputError(f"The score {self.kind} reads the signal {missing}, which is absent.") from None
 
 
 def positive(name: str, value: float) -> float:
+    """`value`, which must be a number above zero."""
     if not 1 / LARGEST_VALUE <= value < LARGEST_VALUE:
         raise InputError(f"{name} must be a positive number, not {value!r}.")
     return float(value)
@@ -106,13 +135,3 @@ def leading(names: Sequence[str], amounts: Array) -> str:
     """The one or two names that account for most of `amounts`."""
     order = np.argsort(-amounts, kind="stable")[:2]
     return " and ".join(names[index] for index in order if amounts[index] >= amounts[order[0]] / 2)
-
-
-def _read_vector(name: str, values: Any, length: int | None) -> Step:
-    try:
-        vector = np.asarray(values.tolist() if hasattr(values, "detach") else values, dtype=np.float64)
-    except (TypeError, ValueError) as error:
-        raise InputError(f"{name} must be a vector of numbers: {error}") from error
-    if vector.ndim != 1 or not vector.size or len(vector) != (length or len(vector)):
-        raise InputError(f"{name} must have shape ({length or 'axes'},), not {vector.shape}.")
-    return vector.tolist()

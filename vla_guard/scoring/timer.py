@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from vla_guard.core.actions import Array
-from vla_guard.scoring.scorer import Explanation, Scorer, Step
+from vla_guard.core.step import Vector
+from vla_guard.scoring.scorer import Explanation, Scorer
 
 
 class TimerScorer(Scorer):
@@ -19,7 +20,7 @@ class TimerScorer(Scorer):
     def reset(self) -> None:
         self._steps = 0
 
-    def advance(self, action: Step, entropy: Step | None) -> float:
+    def advance(self, action: Vector, entropy: Vector | None) -> float:
         self._steps += 1
         return float(self._steps)
 

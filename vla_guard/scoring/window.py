@@ -9,7 +9,8 @@ import numpy as np
 
 from vla_guard.core.actions import Array, axis_names
 from vla_guard.core.errors import InputError
-from vla_guard.scoring.scorer import LARGEST_VALUE, Explanation, Scorer, Step, leading
+from vla_guard.core.step import LARGEST_VALUE, Vector
+from vla_guard.scoring.scorer import Explanation, Scorer, leading
 
 MAX_WINDOW = 1_000_000
 # The running sum is an integer count of these units, so adding and removing a term never leaves a residue.
@@ -42,11 +43,11 @@ class WindowScorer(Scorer):
 
     def reset(self) -> None:
         self.dof = len(self.beta) if self.beta else None
-        self._previous: Step | None = None
-        self._recent: deque[tuple[int, Step]] = deque()
+        self._previous: Vector | None = None
+        self._recent: deque[tuple[int, Vector]] = deque()
         self._total = 0
 
-    def advance(self, action: Step, entropy: Step | None) -> float:
+    def advance(self, action: Vector, entropy: Vector | None) -> float:
         assert entropy is not None
         if self._previous is None:
             self.dof, self._previous = len(action), action

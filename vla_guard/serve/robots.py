@@ -7,13 +7,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-import numpy as np
 from starlette.exceptions import HTTPException
 
-from vla_guard.core.actions import Array
-from vla_guard.episodes.record import Episode, Outcome
-from vla_guard.guard import Guard
-from vla_guard.scoring import task_key
+from vla_guard.core.tasks import task_key
+from vla_guard.episodes.log import EpisodeLog
+from vla_guard.episodes.record import Episode
+from vla_guard.handoff import Supervisor
 
 MAX_ROBOTS, MAX_RECORDED_STEPS = 1024, 20_000
 
@@ -31,32 +30,26 @@ class Session:
     """One robot's current episode. `turn` keeps its requests in order."""
 
     task: str
-    guard: Guard
+    supervisor: Supervisor
+    log: EpisodeLog
     seen_at: float = 0.0
     unnorm_key: str | None = None
-    steps: list[tuple[Array, Array | None]] = field(default_factory=list)
     turn: asyncio.Lock = field(default_factory=asyncio.Lock)
 
-    def record(self, action: Array, entropy: Array | None) -> None:
-        if len(self.steps) <= MAX_RECORDED_STEPS:
-            self.steps.append((action, entropy))
-
     def episode(self, success: bool) -> Episode:
-        if not 0 < len(self.steps) <= MAX_RECORDED_STEPS:
+        if not 0 < len(self.log) <= MAX_RECORDED_STEPS:
             raise HTTPException(409, f"Only episodes of 1 to {MAX_RECORDED_STEPS} steps are recorded.")
-        actions, entropy = map(np.array, zip(*self.steps))
-        outcome = (
-            Outcome.STOPPED if self.guard.verdict.alarm else Outcome.SUCCESS if success else Outcome.FAILURE
-        )
-        name = f"{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:8]}"
-        return Episode(name, self.task, outcome, success, actions, entropy)
+        return self.log.finish(f"{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:8]}", success)
 
 
 class Robots:
     """A named robot is forgotten after `idle` seconds without a request, and an unnamed one after `gap`."""
 
-    def __init__(self, new_guard: Callable[[], Guard], gap: float, idle: float) -> None:
-        self._new_guard, self._gap, self._idle = new_guard, gap, idle
+    def __init__(
+        self, new_supervisor: Callable[[], Supervisor], gap: float, idle: float, record: bool
+    ) -> None:
+        self._new_supervisor, self._gap, self._idle = new_supervisor, gap, idle
+        self._record = record
         self._sessions: dict[Identity, Session] = {}
 
     def __len__(self) -> int:
@@ -71,8 +64,10 @@ class Robots:
             raise HTTPException(429, f"{MAX_ROBOTS} robots are active, which is the limit.")
         session = self._sessions.get(identity)
         if session is None or task_key(session.task) != key:
-            session = self._sessions[identity] = Session(instruction, self._new_guard())
-            session.guard.reset(instruction)
+            session = self._sessions[identity] = Session(
+                instruction, self._new_supervisor(), EpisodeLog(instruction)
+            )
+            session.supervisor.reset(instruction, log=session.log if self._record else None)
         session.seen_at = time.monotonic()
         return session
 

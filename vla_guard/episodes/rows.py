@@ -8,12 +8,13 @@ import numpy as np
 
 from vla_guard.core.actions import Array
 from vla_guard.core.errors import InputError
+from vla_guard.core.space import MAX_DOF
+from vla_guard.core.step import LARGEST_VALUE, LOWEST_ENTROPY
 from vla_guard.episodes.columns import Columns
-from vla_guard.scoring.path import MAX_DOF
-from vla_guard.scoring.scorer import LARGEST_VALUE
+from vla_guard.episodes.signal_columns import NUMBERED_COLUMN
 
 
-class Steps:
+class SortedRows:
     """Rows sorted by `group` (one value for each episode), then by step. `name` names a row's episode."""
 
     def __init__(self, columns: Columns, group: Array, name: Callable[[int], str]) -> None:
@@ -48,32 +49,42 @@ class Steps:
             place = f"{self._columns.path}, episode {self._name(row)}, row {self._columns.rows[row]}"
             raise InputError(f"{place}: {cause(at)}.")
 
-    def actions_and_entropy(self) -> tuple[list[Array], list[Array] | list[None]]:
-        """Each episode's arrays. Entropy columns that are wholly empty count as absent."""
-        actions, entropies = self._numbered("action"), self._numbered("entropy")
-        if all(np.isnan(self._columns.values[name]).all() for name in entropies):
-            return self.split(actions, -LARGEST_VALUE), [None] * len(self.starts)
-        if len(entropies) != len(actions):
-            self._fail(f"has {len(actions)} action columns but {len(entropies)} entropy columns")
-        return self.split(actions, -LARGEST_VALUE), self.split(entropies, -1e-4)
+    def actions_and_entropy(self) -> tuple[list[Array], list[Array | None]]:
+        """Each episode's arrays. An episode whose entropy cells are all empty has no entropies."""
+        action_names, entropy_names = self._numbered("action"), self._numbered("entropy")
+        has_entropy = np.zeros(len(self.starts), dtype=bool)
+        for name in entropy_names:
+            filled = ~np.isnan(self._columns.values[name][self.order])
+            has_entropy |= np.logical_or.reduceat(filled, self.starts)
+        for name in action_names:
+            self._check_range(name, -LARGEST_VALUE)
+        actions = self.split(action_names)
+        if not has_entropy.any():
+            return actions, [None] * len(actions)
+        if len(entropy_names) != len(action_names):
+            self._fail(f"has {len(action_names)} action columns but {len(entropy_names)} entropy columns")
+        expected = np.repeat(has_entropy, np.diff(self.starts, append=len(self.order)))
+        for name in entropy_names:
+            self._check_range(name, LOWEST_ENTROPY, expected)
+        return actions, [table if has else None for table, has in zip(self.split(entropy_names), has_entropy)]
 
-    def split(self, names: list[str], lowest: float | None = None) -> list[Array]:
-        """The columns side by side, an array for each episode. With `lowest`, every cell is checked."""
+    def split(self, names: list[str]) -> list[Array]:
+        """The columns side by side, as an array for each episode. They are taken out of the table."""
         table = np.empty((len(self.order), len(names)))
         for index, name in enumerate(names):
-            table[:, index] = values = self._columns.values.pop(name)[self.order]
-            if lowest is not None:
-                self._check_range(name, values, lowest)
+            table[:, index] = self._columns.values.pop(name)[self.order]
         return np.split(table, self.starts[1:])
 
-    def _check_range(self, name: str, values: Array, lowest: float) -> None:
-        self.refuse(np.isnan(values), lambda at: f"{name} is empty, NaN or not a number")
+    def _check_range(self, name: str, lowest: float, expected: Array | bool = True) -> None:
+        values = self._columns.values[name][self.order]
+        self.refuse(np.isnan(values) & expected, lambda at: f"{name} is empty, NaN or not a number")
         self.refuse(
             (values < lowest) | (values > LARGEST_VALUE), lambda at: f"{name} cannot be {values[at]:g}"
         )
 
     def _numbered(self, prefix: str) -> list[str]:
-        present = {name for name in self._columns.values if name.startswith(f"{prefix}_")}
+        matches = filter(None, map(NUMBERED_COLUMN.fullmatch, self._columns.values))
+        present = {match[0] for match in matches if match[1] == prefix}
         names = list(takewhile(present.__contains__, (f"{prefix}_{index}" for index in count())))
         if len(names) < len(present):
             self._fail(f"has no column {prefix}_{len(names)}, but has later ones")

@@ -1,0 +1,111 @@
+"""A set of episodes, with what their actions mean."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from vla_guard.core.assumption import check_episodes, guess_space
+from vla_guard.core.errors import InputError
+from vla_guard.core.space import ActionSpace
+from vla_guard.core.step import Trajectory
+from vla_guard.episodes.record import Episode, settle_left_alone
+
+
+@dataclass
+class Dataset:
+    """Episodes, and what is known of where they came from.
+
+    Attributes:
+        episodes: All with the same number of axes.
+        space: What their actions mean, if that was declared or recorded. See `action_space`.
+        entropy_from_safe: Whether SAFE's logger recorded the entropies.
+        chunk_steps: For a policy that answers in chunks, how many actions of each were executed.
+        notes: What the user should know of how they were read.
+    """
+
+    episodes: list[Episode]
+    space: ActionSpace | None = None
+    entropy_from_safe: bool = False
+    chunk_steps: int | None = None
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def action_space(self) -> ActionSpace:
+        """`space` or, where there is none, the assumed one."""
+        if self.space:
+            return self.space
+        actions = [episode.actions for episode in self.episodes if len(episode)]
+        if not actions:
+            raise InputError("There are no finished episodes here.")
+        return guess_space(actions)
+
+    def check_space(self) -> None:
+        """Refuse actions that plainly are not what `action_space` says, before anything is fitted to them."""
+        space = self.action_space
+        actions = [episode.actions for episode in self.episodes if len(episode)]
+        if space.assumed:
+            check_episodes(actions)
+            return
+        commands = np.concatenate(actions)
+        for axis, (name, gripper) in zip(space.gripper_axes, space.grippers.items()):
+            # Half of its whole travel past either end is no overshoot.
+            if np.abs(gripper.standardise(commands[:, axis])).max() > 2:
+                raise InputError(
+                    f"The gripper {name} runs from {commands[:, axis].min():g} to {commands[:, axis].max():g}"
+                    f", but the action space says {gripper.open:g} is open and {gripper.closed:g} is closed."
+                )
+
+    def in_space(self, space: ActionSpace | None) -> "Dataset":
+        """These episodes, declared to be in `space`. Recorded in another, their grippers are converted."""
+        if space is None:
+            return self
+        for episode in self.episodes:
+            if len(episode) and episode.dof != space.dof:
+                raise InputError(f"The action space has {space.dof} axes, and these episodes {episode.dof}.")
+        if self.space is None or self.space.assumed:
+            return replace(self, space=space)
+        return self.converted_to(space)
+
+    def converted_to(self, space: ActionSpace) -> "Dataset":
+        """These episodes with their grippers in the units of `space`, which must move as theirs does."""
+        source = self.action_space
+        if source.means_the_same(space):
+            return replace(self, space=space)
+        episodes = [
+            replace(episode, actions=space.convert(episode.actions, source)) if len(episode) else episode
+            for episode in self.episodes
+        ]
+        return replace(self, episodes=episodes, space=space)
+
+    def unaided(self) -> list[Episode]:
+        """The successes and failures that were the policy's own. Any of them can teach a score."""
+        return [episode for episode in self.episodes if episode.unaided]
+
+    def labelled(self) -> list[Episode]:
+        """Those of `unaided` that were left alone whatever their score.
+
+        Only these can set a threshold, or measure a false-alarm rate.
+        """
+        pairs = zip(self.episodes, settle_left_alone(self.episodes))
+        episodes = [episode for episode, left_alone in pairs if left_alone and episode.unaided]
+        if episodes:
+            return episodes
+        if any(episode.error is None and len(episode) for episode in self.episodes):
+            raise InputError(
+                "This run's episodes were stopped or handed over, so its high-scoring successes "
+                "are missing and its outcomes are not the policy's. Record with no guard, or --on-alarm log."
+            )
+        raise InputError("There are no finished episodes here.")
+
+    def trajectories(self, episodes: Sequence[Episode]) -> list[Trajectory]:
+        """Some of this data set's episodes, as the scores read them."""
+        space = self.action_space
+        return [episode.trajectory(space, self.chunk_steps) for episode in episodes]
+
+    def without_entropy(self) -> "Dataset":
+        episodes = [replace(episode, entropy=None) for episode in self.episodes]
+        return replace(self, episodes=episodes, entropy_from_safe=False)
+
+    def without_signals(self) -> "Dataset":
+        return replace(self, episodes=[replace(episode, signals={}) for episode in self.episodes])

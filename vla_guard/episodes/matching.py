@@ -1,0 +1,105 @@
+"""Whether a guard can score a data set, and under which of its rules."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from vla_guard.core.errors import InputError
+from vla_guard.core.profile import MismatchCheck
+from vla_guard.core.provenance import SAFE_ENTROPY_DIFFERS
+from vla_guard.core.space import ActionSpace
+from vla_guard.core.step import Trajectory
+from vla_guard.episodes.dataset import Dataset
+from vla_guard.episodes.record import Episode
+from vla_guard.guard import Guard, Rule
+
+# Enough to tell whether most episodes are written otherwise than calibration's.
+EPISODES_TO_CHECK, STEPS_TO_CHECK = 25, 100
+
+
+def match_guard(dataset: Dataset, guard: Guard) -> Dataset:
+    """`dataset` as `guard` reads it: in the guard's action space, with notes on anything doubtful.
+
+    Raises:
+        InputError: If the guard's scores of these episodes would mean nothing.
+    """
+    episodes = [episode for episode in dataset.episodes if len(episode)]
+    if not episodes:
+        return dataset
+    if guard.dof not in (None, episodes[0].dof):
+        raise InputError(f"The guard takes {guard.dof} axes, and these episodes have {episodes[0].dof}.")
+    dataset = replace(_in_guards_space(dataset, guard), chunk_steps=guard.chunk_steps)
+    _check_inputs(dataset, guard)
+    _check_units(dataset, guard)
+
+    calibrated_on = guard.provenance.model if guard.provenance else None
+    differences = {calibrated_on.difference(e.model) for e in episodes if calibrated_on and e.model}
+    notes = [
+        f"These episodes come from another model than the guard was calibrated on: {difference}."
+        for difference in sorted(filter(None, differences))
+    ]
+    return replace(dataset, notes=dataset.notes + notes)
+
+
+def rule_for(guard: Guard, trajectory: Trajectory) -> Rule:
+    """The rule that would have judged this episode live."""
+    return guard.rule_for(trajectory.task, trajectory.signals, trajectory.entropy is not None)
+
+
+def _in_guards_space(dataset: Dataset, guard: Guard) -> Dataset:
+    space = dataset.action_space
+    if guard.space is None:
+        if guard.provenance and not space.moves_like(ActionSpace.assume(space.dof)):
+            raise InputError(f"The guard takes relative moves and one gripper, and these are of {space}.")
+        return dataset
+    # Undeclared actions are the guard's own kind, unless their gripper shows how it is written.
+    if space.assumed and not space.moves_like(guard.space):
+        return dataset.in_space(guard.space)
+    grips = np.concatenate([episode.actions[:, -1] for episode in dataset.episodes if len(episode)])
+    if space == ActionSpace.assume(space.dof) and not np.any(grips == -1):
+        return dataset.in_space(guard.space)
+    return dataset.converted_to(guard.space)
+
+
+def _check_inputs(dataset: Dataset, guard: Guard) -> None:
+    space, provenance = dataset.action_space, guard.provenance
+    for episode in dataset.unaided():
+        trajectory = episode.trajectory(space)
+        try:
+            scorer = rule_for(guard, trajectory).scorer
+        except InputError as error:
+            raise InputError(f"The guard cannot score the episode {episode.name}. {error}") from error
+        if scorer.needs_entropy and provenance and provenance.entropy_from_safe != dataset.entropy_from_safe:
+            raise InputError(
+                "Either this guard or these episodes come from SAFE's logger, and the other does not. "
+                f"{SAFE_ENTROPY_DIFFERS} Calibrate with --no-entropy."
+            )
+        for name in scorer.signals:
+            size = trajectory.signals[name].shape[1]
+            expected = provenance.signal_sizes.get(name, size) if provenance else size
+            if size != expected:
+                raise InputError(f"The guard's {name} has {expected} numbers, and these episodes' {size}.")
+
+
+def _check_units(dataset: Dataset, guard: Guard) -> None:
+    episodes = dataset.unaided()
+    sample = episodes[:: max(1, len(episodes) // EPISODES_TO_CHECK)]
+    mismatches = [_first_mismatch(episode, dataset.action_space, guard) for episode in sample]
+    found = list(filter(None, mismatches))
+    if 2 * len(found) > len(sample):
+        raise InputError(f"These episodes are not written as the guard's were: {found[0]}.")
+
+
+def _first_mismatch(episode: Episode, space: ActionSpace, guard: Guard) -> str | None:
+    if guard.provenance is None or guard.provenance.profile is None:
+        return None
+    trajectory = episode.trajectory(space)
+    check = MismatchCheck(guard.provenance.profile, rule_for(guard, trajectory).scorer.signals)
+    for step in range(min(len(episode), STEPS_TO_CHECK)):
+        signals = {name: rows[step] for name, rows in trajectory.signals.items()}
+        mismatch = check.advance(
+            space, episode.actions[step].tolist(), trajectory.actions[step].tolist(), signals
+        )
+        if mismatch:
+            return mismatch
+    return None
