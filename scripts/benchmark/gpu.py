@@ -27,4 +27,4 @@ def run() -> None:
         return
     model = random_openvla("cuda")
     measure(model, max(1, min(32, (model.free_gpu_memory() or 0) // BYTES_PER_ROW)))
-    print(f"- on {torch.cuda.get_device_name()}, by {model.fast and model.fast.ways[:1]}")
+    print(f"- on {torch.cuda.get_device_name()}, by {model.fast and model.fast.ways[0]}")

@@ -8,8 +8,8 @@ from scripts.random_openvla import SMALL, random_inputs, random_openvla
 from scripts.stock_openvla import StockOpenVLA
 from vla_guard import Guard, WindowScorer
 from vla_guard.openvla.decoding import Batch, decode
-from vla_guard.openvla.fast import HALF_PRECISION_ERROR
 from vla_guard.openvla.plain import decode_plainly
+from vla_guard.openvla.self_check import HALF_PRECISION_LIMITS
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 needs_cuda = pytest.mark.skipif(DEVICE == "cpu", reason="needs a CUDA GPU")
@@ -31,7 +31,7 @@ def test_every_row_matches_the_plain_path(model, rows):
             model, [*prompt, model.space_token], image, 7, model.tokens, lambda _, chosen=chosen: next(chosen)
         )
         expected = plain[:, : model.tokens.bins].cpu().numpy()
-        assert np.sqrt(np.mean((logits - expected) ** 2)) < HALF_PRECISION_ERROR * expected.std()
+        assert np.sqrt(np.mean((logits - expected) ** 2)) < HALF_PRECISION_LIMITS.logits * expected.std()
 
 
 def test_the_hook_reads_a_stock_model(model):
@@ -59,7 +59,7 @@ def test_decoding_never_waits_for_the_gpu(model):
     batch = Batch(torch.tensor(prompts, device=DEVICE), torch.tensor([20], device=DEVICE), pixels)
     torch.cuda.set_sync_debug_mode("error")
     try:
-        packed = decode(model, batch, 7, model.tokens)
+        packed, _ = decode(model, batch, 7, model.tokens)
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert packed.isfinite().all()

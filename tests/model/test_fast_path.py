@@ -6,6 +6,8 @@ import torch
 
 from vla_guard.openvla import fast
 from vla_guard.openvla.decoding import Batch, decode, run_layer
+from vla_guard.openvla.drafts import Drafter
+from vla_guard.openvla.speculation import SpeculativeDecoder
 
 pytestmark = pytest.mark.skipif(torch.__version__ < "2.4", reason="needs a newer torch.compile")
 
@@ -40,32 +42,27 @@ def test_layers_and_batch_sizes_share_their_compilations(model):
     layer = counting_compile(run_layer, graphs, dynamic=True)
     for rows, width in ((1, 9), (2, 9), (4, 9), (12, 20)):
         decode(model, batch(rows, width), 7, model.tokens, layer)
-    # The prefill and the decode step, for one row and for several.
-    assert len(graphs) <= 4
+    SpeculativeDecoder(model, 7, model.tokens, 32, layer)(batch(1, 48), Drafter(model.tokens))
+    # The prefill and the decode step, for one row and for several, and the two speculative passes.
+    assert len(graphs) <= 6
 
 
 @torch.no_grad()
 def test_nothing_is_read_back_to_the_host(model):
     # A tensor on the meta device has no values, so any read of one raises.
     inputs = Batch(*(tensor.to("meta") for tensor in batch(3, 9)))
-    assert decode(model.to("meta"), inputs, 7, model.tokens).shape[:2] == (3, 7)
+    assert decode(model.to("meta"), inputs, 7, model.tokens).packed.shape[:2] == (3, 7)
 
 
-def test_unused_blocks_and_positions_are_not_computed(model, inputs):
-    model.vision_backbone.featurizer.blocks[-1].register_forward_hook(lambda *_: pytest.fail("it ran"))
-    positions = []
-    model.get_output_embeddings().register_forward_hook(lambda _, __, out: positions.append(out.shape[1]))
+def test_the_unused_last_vision_block_is_not_computed(model, inputs):
+    model.vision_backbone.featurizer.blocks[-1].forward = lambda *_: pytest.fail("it ran")
     model.predict_action(**inputs)
-    assert positions == [1] * 7
 
 
-def test_a_wrong_fast_path_is_caught_and_left(model, inputs, monkeypatch):
+def test_with_every_fast_way_wrong_the_plain_path_serves(model, inputs, monkeypatch):
     expected = model.predict_action(**inputs)
-
-    def blind(network, inputs, **options):
-        return decode(network, inputs._replace(pixel_values=0 * inputs.pixel_values), **options)
-
-    monkeypatch.setattr(fast, "decode", blind)
-    model.fast = fast.FastDecoder(model, model.tokens, 96)
+    monkeypatch.setattr(fast, "run_layer", lambda layer, hidden, *others: run_layer(layer, -hidden, *others))
+    model.fast = fast.FastDecoder(model, model.tokens)
     with pytest.warns(UserWarning, match="off the plain path"):
         np.testing.assert_array_equal(model.predict_action(**inputs), expected)
+    assert model.fast.latest is None

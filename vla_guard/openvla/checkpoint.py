@@ -1,4 +1,4 @@
-"""Finds a checkpoint, and moves its tensors one by one into a model built without any."""
+"""Reads a checkpoint's small files, refuses what is not plain OpenVLA, and builds the model."""
 
 import json
 import re
@@ -6,118 +6,108 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from huggingface_hub import snapshot_download
-from safetensors import SafetensorError, safe_open
 from tokenizers import Tokenizer
 
-from vla_guard.core.errors import InputError, SetupError
+from vla_guard.core.errors import InputError
+from vla_guard.openvla import hub
+from vla_guard.openvla.devices import check_device, check_room, choose_dtype
 from vla_guard.openvla.model import OpenVLA
-from vla_guard.openvla.network import checkpoint_name, weightless
+from vla_guard.openvla.network import weightless
 from vla_guard.openvla.processor import Processor
+from vla_guard.openvla.weights import fill_weights, read_json, require
 from vla_guard.policies.hook import OFT_REFUSAL
 
-DTYPES = {"bfloat16": torch.bfloat16, "float16": torch.float16, "float32": torch.float32}
+# What OpenVLA-OFT's training saves beside the weights, and plain OpenVLA's does not.
+OFT_FILES = (
+    "action_head*",
+    "proprio_projector*",
+    "noisy_action_projector*",
+    "vision_backbone--*",
+    "lora_adapter",
+)
+OFT_CONFIG_KEYS = ("num_action_chunks", "num_images_in_input", "use_proprio", "use_film", "use_l1_regression")
+OFT_CODE_MARK = "NUM_ACTIONS_CHUNK"
 
 
 def load_checkpoint(
-    checkpoint: str | Path, device: str | torch.device, dtype: str | torch.dtype | None, fast: bool
+    checkpoint: str | Path,
+    device: str | torch.device,
+    dtype: str | torch.dtype | None,
+    fast: bool,
+    speculate: bool,
 ) -> OpenVLA:
-    device = resolve_device(device)
-    dtype = dtype or (torch.bfloat16 if device.type == "cuda" else torch.float32)
-    if isinstance(dtype, str) and dtype not in DTYPES:
-        raise InputError(f"dtype is {dtype!r}; choose from {', '.join(DTYPES)}.")
-    folder = _locate(checkpoint)
-    config = _read_config(folder)
-    tokenizer = Tokenizer.from_file(str(_require(folder / "tokenizer.json")))
-    if (space := tokenizer.token_to_id("▁")) is None:
-        raise InputError(f"{folder} does not hold Llama's tokenizer, which OpenVLA's prompt is written for.")
-    with weightless():
-        model = OpenVLA(config, space, fast)
+    """See `vla_guard.openvla.load`. All that can be refused without the weights is, before their download."""
+    device = check_device(device)
+    dtype = choose_dtype(dtype, device)
+    folder = Path(checkpoint).expanduser()
+    from_hub = not folder.is_dir()
+    if from_hub:
+        folder = hub.download_description(str(checkpoint))
+    model = _build_weightless(folder, fast)
     model.name_or_path = str(checkpoint)
-    model.processor = Processor(tokenizer, _read_json(folder / "preprocessor_config.json"))
-    # A fine-tune's config.json still holds its base model's statistics.
-    if (folder / "dataset_statistics.json").exists():
-        model.norm_stats = _read_json(folder / "dataset_statistics.json")
-    _fill(model, folder, device, DTYPES[dtype] if isinstance(dtype, str) else dtype)
+    parameters = sum(parameter.numel() for parameter in model.parameters())
+    check_room(device, dtype, parameters)
+    if from_hub:
+        hub.download_weights(str(checkpoint), folder, parameters)
+    fill_weights(model, folder, device, dtype)
     model.to(device).eval().requires_grad_(False)
-    if fast:
-        # The first call builds the fast path and checks it, which should not delay a robot's first action.
-        model.decode([model.processor.encode("")], torch.zeros(1, 6, *[model.processor.size] * 2))
+    if not speculate:
+        model.drafter = None
+    model.warm_up()
     return model
 
 
-def resolve_device(name: str | torch.device) -> torch.device:
+def _build_weightless(folder: Path, fast: bool) -> OpenVLA:
+    config = _read_config(folder)
+    tokenizer = _read_tokenizer(require(folder / "tokenizer.json"))
+    # A fine-tune's config.json still holds its base model's statistics.
+    if (folder / "dataset_statistics.json").exists():
+        config["norm_stats"] = read_json(folder / "dataset_statistics.json")
     try:
-        device = torch.device(name)
-    except RuntimeError as error:
-        raise InputError(f"{name!r} is not a device. Use cuda, cuda:N or cpu.") from error
-    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
-        raise SetupError(
-            f"PyTorch finds no CUDA GPU for {str(name)!r}. Run `vla-guard doctor` to see why, or pass "
-            '--device cpu (device="cpu" in Python), which is very slow for the 7B model.'
-        )
-    return device
+        processor = Processor(tokenizer, read_json(folder / "preprocessor_config.json"))
+        with weightless():
+            model = OpenVLA(config, processor.space_token, fast)
+    except KeyError as error:
+        raise InputError(f"config.json or preprocessor_config.json in {folder} lacks {error}.") from error
+    model.processor = processor
+    return model
 
 
-def _locate(checkpoint: str | Path) -> Path:
-    folder = Path(checkpoint).expanduser()
-    if folder.is_dir():
-        return folder
-    if not re.fullmatch(r"\w[\w.-]*/[\w.-]+", str(checkpoint)) or folder.parent.is_dir():
-        raise InputError(
-            f"There is no checkpoint folder {checkpoint}. Give a folder or a Hub id (owner/name)."
-        )
+def _read_tokenizer(path: Path) -> Tokenizer:
     try:
-        return Path(snapshot_download(str(checkpoint), allow_patterns=["*.json", "model*.safetensors"]))
-    except Exception as error:
-        raise SetupError(
-            f"The checkpoint {checkpoint} is no folder here, and could not be downloaded from the Hub "
-            f"({type(error).__name__}). Check the name and the network, or pass a folder as --checkpoint."
-        ) from error
-
-
-def _require(path: Path) -> Path:
-    if not path.is_file():
-        raise InputError(f"{path.parent} is not a whole OpenVLA checkpoint: it has no {path.name}.")
-    return path
-
-
-def _read_json(path: Path) -> dict[str, Any]:
-    try:
-        return json.loads(_require(path).read_bytes())
-    except json.JSONDecodeError as error:
-        raise InputError(f"{path} is not valid JSON: {error}") from error
+        return Tokenizer.from_file(str(path))
+    except Exception as error:  # The library raises nothing more specific.
+        raise InputError(f"{path} is damaged, or too new for this tokenizers release ({error}).") from error
 
 
 def _read_config(folder: Path) -> dict[str, Any]:
-    if any(folder.glob("action_head*")) or "openvla-7b-oft" in str(folder):
-        raise InputError(OFT_REFUSAL)
-    if (folder / "adapter_config.json").exists() and not (folder / "config.json").exists():
-        raise InputError(f"{folder} holds only a LoRA adapter. Merge it into its base model first.")
-    config = _read_json(folder / "config.json")
+    if (folder / "adapter_config.json").exists():
+        raise InputError(f"{folder} holds a LoRA adapter. Merge it into its base model, in a new folder.")
+    config = read_json(folder / "config.json")
+    sign = _sign_of_oft(folder, config)
+    if sign:
+        raise InputError(f"{OFT_REFUSAL} ({sign} marks this checkpoint as one.)")
     if config.get("model_type") != "openvla" or not config.get("use_fused_vision_backbone"):
         raise InputError(f"{folder} is not an OpenVLA checkpoint with the DINOv2 and SigLIP towers.")
+    if config.get("quantization_config"):
+        raise InputError(f"{folder} is quantised. Load it with the official class, which guard.wrap takes.")
+    if any(config.get("timm_override_act_layers") or []):
+        raise InputError(f"{folder} sets timm_override_act_layers, which is not supported.")
     return config
 
 
-def _fill(model: OpenVLA, folder: Path, device: torch.device, dtype: torch.dtype) -> None:
-    index = folder / "model.safetensors.index.json"
-    shards = set(_read_json(index)["weight_map"].values()) if index.exists() else {"model.safetensors"}
-    wanted = {checkpoint_name(name): (name, tensor.shape) for name, tensor in model.state_dict().items()}
-    weights = {}
-    for shard in sorted(shards):
-        try:
-            with safe_open(_require(folder / shard), framework="pt") as file:
-                for stored in file.keys():  # noqa: SIM118
-                    name, shape = wanted.pop(stored, (None, None))
-                    tensor = file.get_tensor(stored)
-                    if name is None or tensor.shape != shape:
-                        raise InputError(f"{stored} in {folder / shard} does not fit config.json.")
-                    weights[name] = tensor.to(device, dtype)
-        except SafetensorError as error:
-            raise InputError(f"{folder / shard} is damaged ({error}). Download it again.") from error
-        except torch.cuda.OutOfMemoryError as error:
-            raise SetupError("The model does not fit the GPU's free memory; the 7B needs 16 GB.") from error
-    if wanted:
-        raise InputError(f"{folder} lacks {len(wanted)} tensors, such as {next(iter(wanted))}.")
-    model.load_state_dict(weights, assign=True)
+def _sign_of_oft(folder: Path, config: dict[str, Any]) -> str | None:
+    """OpenVLA-OFT has plain OpenVLA's class name and tensors, so it would load, and give nonsense."""
+    for pattern in OFT_FILES:
+        for path in folder.glob(pattern):
+            return path.name
+    for key in OFT_CONFIG_KEYS:
+        if key in config:
+            return f"{key} in config.json"
+    code = folder / "modeling_prismatic.py"
+    if code.is_file() and OFT_CODE_MARK in code.read_text(errors="replace"):
+        return f"{OFT_CODE_MARK} in {code.name}"
+    # In the Hub's cache, the name is two folders up.
+    name = folder.parent.parent.name if folder.parent.name == "snapshots" else folder.name
+    origins = json.dumps([name, config.get("_name_or_path"), config.get("auto_map")])
+    return "Its name" if re.search(r"vla[\w.+-]*[-_+]oft(?![a-z])", origins.lower()) else None

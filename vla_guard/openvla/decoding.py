@@ -6,6 +6,7 @@ the generated tokens then go into the slots after the padding, which a mask hide
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import torch
@@ -16,19 +17,55 @@ from transformers.models.llama.modeling_llama import apply_rotary_pos_emb
 from vla_guard.openvla.network import Network
 from vla_guard.policies.tokens import ActionTokens
 
+# The fused attention kernels want a mask whose width is a multiple of this.
+SLOT_MULTIPLE = 16
+
 
 class Batch(NamedTuple):
-    """`input_ids` is (B, P), of which each row's first `lengths` are real."""
+    """Prompts and images on the model's device.
+
+    Attributes:
+        input_ids: Shape (rows, width), padded on the right.
+        lengths: How many of each row's ids are real, shape (rows,).
+        pixel_values: Shape (rows, 6, size, size).
+    """
 
     input_ids: Tensor
     lengths: Tensor
     pixel_values: Tensor
 
 
+class Decoding(NamedTuple):
+    """A batch of actions on the model's device.
+
+    Attributes:
+        packed: Shape (rows, axes, bins + 1 + the Llama's width). See `pack`.
+        keys: The first layer's keys for the padded prompt, then for each token that was fed back, averaged
+            over the heads. Shape (rows, tokens, head width). The self-check reads them.
+    """
+
+    packed: Tensor
+    keys: Tensor
+
+
+def make_batch(prompts: list[list[int]], pixel_values: Tensor, rows: int, width: int) -> Batch:
+    """Pad each prompt to `width` ids, and the batch to `rows` by repeating its first row."""
+    spare = rows - len(prompts)
+    if spare:
+        prompts = prompts + prompts[:1] * spare
+        pixel_values = torch.cat([pixel_values, pixel_values[:1].expand(spare, -1, -1, -1)])
+    padded = [prompt + [0] * (width - len(prompt)) for prompt in prompts]
+    return Batch(
+        input_ids=torch.tensor(padded, device=pixel_values.device),
+        lengths=torch.tensor([len(prompt) for prompt in prompts], device=pixel_values.device),
+        pixel_values=pixel_values,
+    )
+
+
 def run_layer(
     layer: Any, hidden: Tensor, cos: Tensor, sin: Tensor, cache: Tensor, slots: Tensor, mask: Tensor | None
 ) -> Tensor:
-    """One Llama layer, which writes its keys and values to `slots`. No `mask` means the prefill."""
+    """One Llama layer, which writes its keys and values to `slots`. No `mask` means causal attention."""
     attention = layer.self_attn
     rows, length, _ = hidden.shape
     normed = layer.input_layernorm(hidden)
@@ -46,48 +83,107 @@ def run_layer(
     return hidden + layer.mlp(layer.post_attention_layernorm(hidden))
 
 
+@dataclass
+class CachedLlama:
+    """The Llama's layers over one batch's KV cache.
+
+    Attributes:
+        caches: For each layer its keys and values, shape (2, rows, heads, slots, head width).
+        slots: The numbers of the cache's slots.
+        padded: How many slots the prompt takes, with the image and the padding.
+        lengths: How many of those are real in each row, shape (rows, 1).
+    """
+
+    network: Network
+    layer_fn: Callable[..., Tensor]
+    caches: list[Tensor]
+    slots: Tensor
+    padded: int
+    lengths: Tensor
+
+    @classmethod
+    def for_prompt(
+        cls, network: Network, layer_fn: Callable[..., Tensor], batch: Batch, embeds: Tensor, room: int
+    ) -> "CachedLlama":
+        """An empty cache for `embeds`, which is `batch` as the Llama gets it, and for `room` more tokens."""
+        llama = network.language_model.model
+        rows, padded, _ = embeds.shape
+        slots = torch.arange(round_up(padded + room, SLOT_MULTIPLE), device=embeds.device)
+        shape = (2, rows, llama.config.num_key_value_heads, len(slots), llama.layers[0].self_attn.head_dim)
+        # Zeros, since a NaN in a slot spoils the result even behind the mask.
+        caches = [embeds.new_zeros(shape) for _ in llama.layers]
+        patches = padded - batch.input_ids.shape[1]
+        return cls(network, layer_fn, caches, slots, padded, batch.lengths[:, None] + patches)
+
+    def in_prompt(self) -> Tensor:
+        """Booleans of shape (rows, slots): which slots hold each row's own prompt, padding left out."""
+        return self.slots < self.lengths
+
+    def run(self, hidden: Tensor, positions: Tensor, first_slot: int, visible: Tensor | None) -> Tensor:
+        """One forward pass through every layer.
+
+        Args:
+            hidden: The new tokens' embeddings, shape (rows, tokens, width).
+            positions: Their places in the unpadded sequence, shape (rows or 1, tokens).
+            first_slot: Where in the cache they go.
+            visible: The slots that each may attend to, shape (rows, tokens, slots). None means causal.
+        """
+        llama = self.network.language_model.model
+        # transformers has moved the rotary embedding from each layer's attention to the model.
+        rotary = getattr(llama, "rotary_emb", None) or llama.layers[0].self_attn.rotary_emb
+        cos, sin = rotary(hidden, positions)
+        written = self.slots[first_slot : first_slot + hidden.shape[1]]
+        mask = None if visible is None else torch.where(visible[:, None], 0.0, -torch.inf).to(hidden.dtype)
+        for layer, cache in zip(llama.layers, self.caches):
+            hidden = self.layer_fn(layer, hidden, cos, sin, cache, written, mask)
+        return hidden
+
+    def end_of_prompt(self, hidden: Tensor) -> Tensor:
+        """From the prefill's result, each row's state at its last real token: (rows, 1, width)."""
+        return hidden.take_along_dim(self.lengths[:, None] - 1, dim=1)
+
+    def first_keys(self) -> Tensor:
+        """The first layer's keys, averaged over the heads: (rows, slots, head width)."""
+        return self.caches[0][0].mean(dim=1)
+
+
 def decode(
     network: Network,
     batch: Batch,
     dof: int,
     tokens: ActionTokens,
     layer_fn: Callable[..., Tensor] = run_layer,
-) -> Tensor:
-    """(B, dof, bins + 1 + width) floats: see `pack`."""
-    llama = network.language_model.model
-    hidden = network.embed(batch.input_ids, batch.pixel_values)
-    rows, padded, _ = hidden.shape
-    lengths = batch.lengths + (padded - batch.input_ids.shape[1])
-    # The fused attention kernels want a mask whose width is a multiple of 16.
-    slots = torch.arange((padded + dof + 15) // 16 * 16, device=hidden.device)
-    rotary = next(module for module in llama.modules() if hasattr(module, "inv_freq"))
-    cos, sin = (table[0] for table in rotary(hidden, slots[None]))
-    shape = (2, rows, llama.config.num_key_value_heads, len(slots), cos.shape[-1])
-    caches = [hidden.new_zeros(shape) for _ in llama.layers]
+) -> Decoding:
+    """An action of `dof` tokens for each row, in `dof` forward passes."""
+    embed_tokens = network.language_model.get_input_embeddings()
+    embeds = network.embed(batch.input_ids, batch.pixel_values)
+    llama = CachedLlama.for_prompt(network, layer_fn, batch, embeds, room=dof - 1)
+    hidden = llama.run(embeds, llama.slots[None, : llama.padded], first_slot=0, visible=None)
+    chosen, packed = choose_greedily(network, llama.end_of_prompt(hidden), tokens)
+    action = [packed]
+    for axis in range(dof - 1):
+        slot = llama.padded + axis
+        in_action = (llama.slots >= llama.padded) & (llama.slots <= slot)
+        visible = (llama.in_prompt() | in_action)[:, None]
+        hidden = llama.run(embed_tokens(chosen), llama.lengths + axis, slot, visible)
+        chosen, packed = choose_greedily(network, hidden, tokens)
+        action.append(packed)
+    return Decoding(torch.cat(action, dim=1), llama.first_keys()[:, : llama.padded + dof - 1])
 
-    def run_layers(hidden: Tensor, positions: Tensor, written: Tensor, mask: Tensor | None) -> Tensor:
-        angles = cos[positions], sin[positions]
-        for layer, cache in zip(llama.layers, caches):
-            hidden = layer_fn(layer, hidden, *angles, cache, written, mask)
-        return hidden
 
-    hidden = run_layers(hidden, slots[None, :padded], slots[:padded], None)
-    hidden = hidden.take_along_dim(lengths[:, None, None] - 1, dim=1)
-    in_prompt = slots < lengths[:, None]
-    packed = []
-    for axis in range(dof):
-        state = llama.norm(hidden)
-        logits = network.get_output_embeddings()(state)[:, -1]
-        chosen = logits.argmax(dim=-1, keepdim=True)
-        packed.append(pack(logits, chosen, state[:, -1], tokens))
-        if axis < dof - 1:
-            slot = padded + axis
-            visible = (in_prompt | ((slots >= padded) & (slots <= slot)))[:, None, None]
-            mask = torch.where(visible, 0.0, -torch.inf).to(hidden.dtype)
-            hidden = run_layers(llama.embed_tokens(chosen), lengths[:, None] + axis, slots[slot, None], mask)
-    return torch.stack(packed, dim=1)
+def choose_greedily(network: Network, hidden: Tensor, tokens: ActionTokens) -> tuple[Tensor, Tensor]:
+    """The likeliest id after each of the last layer's states (rows, tokens, width), and `pack` of it."""
+    state = network.language_model.model.norm(hidden)
+    logits = network.get_output_embeddings()(state)
+    chosen = logits.argmax(dim=-1)
+    return chosen, pack(logits, chosen, state, tokens)
 
 
 def pack(logits: Tensor, chosen: Tensor, state: Tensor, tokens: ActionTokens) -> Tensor:
     """The action bins' logits, the chosen id and the head's input, so that one copy takes all to the host."""
-    return torch.cat([logits[:, tokens.start : tokens.end].float(), chosen.float(), state.float()], dim=1)
+    parts = (logits[..., tokens.start : tokens.end], chosen[..., None], state)
+    return torch.cat([part.float() for part in parts], dim=-1)
+
+
+def round_up(number: int, multiple: int) -> int:
+    return (number + multiple - 1) // multiple * multiple

@@ -1,134 +1,271 @@
-"""Runs `decode` the fastest way that agrees with the plain path on this machine."""
+"""Decodes by the fastest way that agrees with the plain path on this machine, within its memory."""
 
+import gc
+import threading
 import warnings
 from collections.abc import Callable
-from functools import partial
-from typing import Any
+from functools import cache, partial
+from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from vla_guard.openvla.decoding import Batch, decode, run_layer
+from vla_guard.core.errors import SetupError
+from vla_guard.openvla import graphs
+from vla_guard.openvla.decoding import Batch, Decoding, decode, make_batch, round_up, run_layer
+from vla_guard.openvla.devices import is_out_of_memory
+from vla_guard.openvla.drafts import Drafter
 from vla_guard.openvla.network import Network
-from vla_guard.openvla.plain import decode_plainly
+from vla_guard.openvla.self_check import Errors, Runner, SelfCheck
+from vla_guard.openvla.speculation import SpeculativeDecoder
 from vla_guard.policies.tokens import ActionTokens
 
-Runner = Callable[[Batch], Tensor]
-
-# Every LIBERO prompt fits one bucket, so a new instruction reuses the graph.
+# Every LIBERO prompt fits the first bucket, so a new instruction reuses the graph. Prompts past the second
+# run without one, which bounds the number of graphs whatever a server is sent.
 PROMPT_BUCKET = 48
-# The largest error allowed in the logits, as a share of their spread. Half precision rounds
-# differently once kernels are fused or rows are batched.
-FULL_PRECISION_ERROR, HALF_PRECISION_ERROR = 1e-3, 0.15
+LONGEST_GRAPHED_PROMPT = 2 * PROMPT_BUCKET
+# Graphs hold 1, 2, 3 or 4 rows, or a multiple of this. Each size costs a capture, each spare row a prefill.
+ROW_BUCKET = 4
+# With no graph, one runner serves every shape, and is checked on this one.
+TRIAL_ROWS, TRIAL_WIDTH = 2, 12
+# Guesses in each pass. A GPU verifies dozens for the price of one, and a CPU only a few.
+GPU_DRAFT_SIZE, CPU_DRAFT_SIZE = 32, 8
+# A layer is compiled for a handful of cases, which can pass PyTorch's default limit of 8.
+COMPILATION_LIMIT = 32
+
+
+class Way(NamedTuple):
+    """One way to decode."""
+
+    speculative: bool
+    graphed: bool
+    compiled: bool
+
+    def __str__(self) -> str:
+        engine = "CUDA graph" if self.graphed else "static cache"
+        return "speculative " * self.speculative + "compiled " * self.compiled + engine
+
+
+FASTEST_FIRST = (
+    Way(speculative=True, graphed=True, compiled=True),
+    Way(speculative=True, graphed=True, compiled=False),
+    Way(speculative=False, graphed=True, compiled=True),
+    Way(speculative=False, graphed=True, compiled=False),
+    Way(speculative=True, graphed=False, compiled=False),
+    Way(speculative=False, graphed=False, compiled=False),
+)
+
+
+class Shape(NamedTuple):
+    """What a runner is built for: its batch's rows, its prompts' width and its actions' length."""
+
+    rows: int
+    width: int
+    dof: int
+
+
+class CheckedRunner(NamedTuple):
+    """A runner that has passed the self-check, with the errors that it showed there."""
+
+    way: Way
+    shape: Shape
+    run: Runner
+    errors: Errors
 
 
 class FastDecoder:
-    """Tries each of `ways` in turn. No runner serves an action before it has matched the plain path."""
+    """Tries each of `ways` in turn. No runner serves an action before it has passed the self-check.
 
-    def __init__(self, network: Network, tokens: ActionTokens, image_size: int) -> None:
-        self.ways = ["compiled CUDA graph", "CUDA graph", "static cache"]
-        self._network, self._tokens, self._image_size = network, tokens, image_size
-        self._runners: dict[tuple[Any, ...], Runner | None] = {}
-        self._compiled_layer: Callable[..., Tensor] | None = None
-        self._pool: Any = None
+    Attributes:
+        ways: The ways that have not failed here, the fastest first.
+        batch_limit: The most rows in one pass, or None for no limit. Running out of memory halves it.
+        latest: What served the latest rows, or None if it was the plain path.
+    """
 
-    def __call__(self, prompts: list[list[int]], pixel_values: Tensor, dof: int) -> Tensor | None:
-        """`decode`'s result, or None if no fast way works here."""
-        head: Any = self._network.get_output_embeddings()
-        rows, width = len(prompts), max(map(len, prompts))
-        # A replayed graph runs no Python, so a user's hook on the head would silently stop firing.
-        graphed = pixel_values.is_cuda and not head._forward_hooks
-        if graphed:
-            rows, width = padded_rows(rows), -(-width // PROMPT_BUCKET) * PROMPT_BUCKET
-        # A graph holds the weights' addresses, which change when the model is moved or cast.
-        key = (rows, width, dof, head.weight.data_ptr()) if graphed else (dof,)
-        if key not in self._runners:
-            shape = (rows, width) if graphed else (2, 12)
-            self._runners[key] = self._first_that_agrees(*shape, dof, graphed)
-        runner = self._runners[key]
-        return runner(_pad(prompts, pixel_values, rows, width))[: len(prompts)] if runner else None
+    def __init__(self, network: Network, tokens: ActionTokens) -> None:
+        self.ways = list(FASTEST_FIRST)
+        self.batch_limit: int | None = None
+        self.latest: CheckedRunner | None = None
+        self._network = network
+        self._tokens = tokens
+        self._runners: dict[tuple[Way, Shape], CheckedRunner] = {}
+        self._pool: graphs.GraphPool | None = None
+        self._built_for: tuple[int, int] | None = None
+        # Graphs share their buffers, so two threads must take turns.
+        self._lock = threading.Lock()
 
-    def _first_that_agrees(self, rows: int, width: int, dof: int, graphed: bool) -> Runner | None:
-        for way in [way for way in self.ways if graphed or "graph" not in way]:
-            try:
-                runner = self._build(way, rows, width, dof)
-                self._check(runner, rows, width, dof)
-                return runner
-            except torch.cuda.OutOfMemoryError:
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy of the model builds its own graphs."""
+        return FastDecoder, (self._network, self._tokens)
+
+    def __call__(
+        self, prompts: list[list[int]], pixel_values: Tensor, dof: int, drafter: Drafter | None
+    ) -> Tensor | None:
+        """`Decoding.packed` for these rows, or None if they must take the plain path.
+
+        A single row may come with a `drafter`, and is then decoded speculatively.
+        """
+        parts: list[Tensor] = []
+        with self._lock:
+            if not self._can_serve():
+                return None
+            while prompts:
+                rows = min(len(prompts), self.batch_limit or len(prompts))
+                part = partial(self._decode, prompts[:rows], pixel_values[:rows], dof, drafter, parts)
+                if not self._fits_memory(part, rows):
+                    continue
+                if self.latest is None:
+                    return None
+                prompts, pixel_values = prompts[rows:], pixel_values[rows:]
+        return torch.cat(parts)
+
+    def prepare(self, batch_size: int, dof: int, speculate: bool) -> None:
+        """Build and check the runners for every batch of up to `batch_size` rows, the largest first."""
+        with self._lock:
+            rows = batch_size if self._can_serve() else 0
+            while rows:
+                shape = Shape(rows, PROMPT_BUCKET, dof)
+                if self._fits_memory(partial(self._prepare_shape, shape, speculate), rows):
+                    rows -= 1
+                else:
+                    rows = min(batch_size, self.batch_limit or batch_size)
+
+    def padded_rows(self, rows: int) -> int:
+        """The size of the graph that serves a batch of `rows`."""
+        padded = rows if rows <= ROW_BUCKET else round_up(rows, ROW_BUCKET)
+        return min(padded, self.batch_limit or padded)
+
+    def _prepare_shape(self, shape: Shape, speculate: bool) -> None:
+        self._fastest_runner(shape, may_speculate=False)
+        if speculate and shape.rows == 1:
+            self._fastest_runner(shape, may_speculate=True)
+
+    def _can_serve(self) -> bool:
+        self.latest = None
+        modules = _all_modules(self._network)
+        # A graph holds the weights' addresses, which change when the model is moved, cast or adapted.
+        weights = (self._network.projector.fc1.weight.data_ptr(), len(modules))
+        if weights != self._built_for:
+            self._forget_runners()
+            self._built_for = weights
+        # A fast way never calls some modules, and a graph calls none, so a user's hook would not fire.
+        return not any(module._forward_hooks or module._forward_pre_hooks for module in modules)
+
+    def _fits_memory(self, work: Callable[[], object], rows: int) -> bool:
+        """Do `work` on a batch of `rows`. If memory runs out, halve the limit and return False."""
+        try:
+            work()
+            return True
+        except Exception as error:
+            if not is_out_of_memory(error):
                 raise
-            except Exception as error:
-                warnings.warn(f"Decoding by {way} is off, and a slower way is used: {error}", stacklevel=2)
-                self.ways.remove(way)
+        # Only out here is the traceback gone, and with it the tensors of the failed attempt.
+        self._halve_the_batch(rows)
+        return False
+
+    def _halve_the_batch(self, rows: int) -> None:
+        held = max([rows, *(shape.rows for way, shape in self._runners if way.graphed)])
+        self._forget_runners()
+        if held == 1:
+            raise SetupError(
+                "The GPU has no memory left for even one action. nvidia-smi shows what else holds it; "
+                "each simulator takes some too, so fewer --workers may help."
+            )
+        self.batch_limit = held // 2
+        warnings.warn(f"The GPU ran out of memory, so batches now hold {self.batch_limit}.", stacklevel=2)
+
+    def _decode(
+        self,
+        prompts: list[list[int]],
+        pixel_values: Tensor,
+        dof: int,
+        drafter: Drafter | None,
+        results: list[Tensor],
+    ) -> None:
+        shape = Shape(len(prompts), max(map(len, prompts)), dof)
+        self.latest = runner = self._fastest_runner(shape, may_speculate=drafter is not None)
+        if runner is None:
+            return
+        if runner.way.graphed:
+            shape = runner.shape
+        batch = make_batch(prompts, pixel_values, shape.rows, shape.width)
+        decoding = runner.run(batch, drafter or Drafter(self._tokens))
+        results.append(decoding.packed[: len(prompts)])
+
+    def _fastest_runner(self, wanted: Shape, may_speculate: bool) -> CheckedRunner | None:
+        may_graph = graphs.can_capture(self._network.device) and wanted.width <= LONGEST_GRAPHED_PROMPT
+        for way in tuple(self.ways):
+            if (way.speculative and not may_speculate) or (way.graphed and not may_graph):
+                continue
+            if way.graphed:
+                shape = Shape(
+                    self.padded_rows(wanted.rows), round_up(wanted.width, PROMPT_BUCKET), wanted.dof
+                )
+            else:
+                shape = Shape(1 if way.speculative else TRIAL_ROWS, TRIAL_WIDTH, wanted.dof)
+            if (way, shape) in self._runners or self._try_to_add(way, shape):
+                return self._runners[way, shape]
         return None
 
-    def _build(self, way: str, rows: int, width: int, dof: int) -> Runner:
-        run = partial(decode, self._network, dof=dof, tokens=self._tokens)
-        if "compiled" in way:
-            # All layers share one compilation, which takes seconds where the whole model takes minutes.
-            self._compiled_layer = self._compiled_layer or torch.compile(
-                run_layer, fullgraph=True, dynamic=True
-            )
-            run = partial(run, layer_fn=self._compiled_layer)
-        if "graph" not in way:
-            return run
-        # Graphs never run at once, so they can share their working memory.
-        self._pool = self._pool or torch.cuda.graph_pool_handle()
-        return capture(run, _pad(*self._trial_inputs(rows, width, seed=0), rows, width), self._pool)
+    def _try_to_add(self, way: Way, shape: Shape) -> bool:
+        captured = [known.rows for known_way, known in self._runners if known_way.graphed]
+        if way.graphed and captured and shape.rows > max(captured):
+            # A larger graph cannot reuse a smaller one's memory, so start again from this one.
+            self._forget_runners()
+        try:
+            runner = self._build(way, shape)
+            with torch._dynamo.config.patch(cache_size_limit=COMPILATION_LIMIT):
+                check = SelfCheck(self._network, self._tokens, shape.rows, shape.width)
+                errors = check.run(runner, speculative=way.speculative)
+        except Exception as error:
+            if is_out_of_memory(error):
+                raise
+            cause = str(error).strip().partition("\n")[0] or type(error).__name__
+            warnings.warn(f"Decoding by {way} is off, and a slower way is used: {cause}", stacklevel=2)
+            self.ways.remove(way)
+            # PyTorch cannot capture into a pool whose last capture failed.
+            self._forget_runners()
+            return False
+        self._runners[way, shape] = CheckedRunner(way, shape, runner, errors)
+        return True
 
-    def _check(self, runner: Runner, rows: int, width: int, dof: int) -> None:
-        bins = self._tokens.bins
-        prompts, pixel_values = self._trial_inputs(rows, width, seed=1)
-        fast = runner(_pad(prompts, pixel_values, rows, width))[-1]
-        # The plain path is fed the same tokens, or a near tie would send the two apart.
-        chosen = iter(fast[:, bins].long()[:, None, None])
-        plain = decode_plainly(
-            self._network, prompts[-1], pixel_values[-1], dof, self._tokens, lambda logits: next(chosen)
-        )
-        error = float((fast - plain)[:, :bins].square().mean().sqrt() / plain[:, :bins].std())
-        if not error <= (HALF_PRECISION_ERROR if pixel_values.itemsize == 2 else FULL_PRECISION_ERROR):
-            raise ArithmeticError(f"its logits are {error:.1%} off the plain path's")
+    def _build(self, way: Way, shape: Shape) -> Runner:
+        network, tokens = self._network, self._tokens
+        layer_fn = _compiled_layer() if way.compiled else run_layer
+        capture: graphs.Capture = graphs.uncaptured
+        if way.graphed:
+            self._pool = self._pool or graphs.GraphPool(network.device)
+            capture = self._pool.capture
+        if way.speculative:
+            size = CPU_DRAFT_SIZE if network.device.type == "cpu" else GPU_DRAFT_SIZE
+            return SpeculativeDecoder(network, shape.dof, tokens, size, layer_fn, capture)
+        whole_action = capture(lambda *batch: decode(network, Batch(*batch), shape.dof, tokens, layer_fn))
+        return partial(_copy_of_result, whole_action)
 
-    def _trial_inputs(self, rows: int, width: int, seed: int) -> tuple[list[list[int]], Tensor]:
-        generator = torch.Generator().manual_seed(seed)
-        prompts = torch.randint(self._tokens.end, (rows, width - 5), generator=generator).tolist()
-        pixel_values = torch.randn(rows, 6, self._image_size, self._image_size, generator=generator)
-        return prompts, pixel_values.to(self._network.projector.fc1.weight)
-
-
-def padded_rows(rows: int) -> int:
-    """The batch size that serves `rows`. Each size costs a capture, and each spare row a prefill."""
-    return 1 << (rows - 1).bit_length() if rows <= 8 else -(-rows // 4) * 4
-
-
-def _pad(prompts: list[list[int]], pixel_values: Tensor, rows: int, width: int) -> Batch:
-    spare = rows - len(prompts)
-    prompts = prompts + prompts[:1] * spare
-    input_ids = torch.tensor([prompt + [0] * (width - len(prompt)) for prompt in prompts])
-    lengths = torch.tensor([len(prompt) for prompt in prompts])
-    if spare:
-        pixel_values = torch.cat([pixel_values, pixel_values[:1].expand(spare, -1, -1, -1)])
-    return Batch(input_ids.to(pixel_values.device), lengths.to(pixel_values.device), pixel_values)
+    def _forget_runners(self) -> None:
+        had_graphs = self._pool is not None
+        self._runners.clear()
+        self.latest = self._pool = None
+        if had_graphs:
+            gc.collect()
+            torch.cuda.empty_cache()
 
 
-def capture(run: Runner, inputs: Batch, pool: Any) -> Runner:
-    """`run` as one CUDA graph over the buffers in `inputs`."""
-    device = inputs.pixel_values.device
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.device(device):
-        # Compilation and the libraries' first-call set-up must be over before the capture begins.
-        stream = torch.cuda.Stream()
-        stream.wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(stream):
-            run(inputs)
-        torch.cuda.current_stream().wait_stream(stream)
-        with torch.cuda.graph(graph, pool=pool, stream=stream, capture_error_mode="thread_local"):
-            output = run(inputs)
+def _copy_of_result(whole_action: Callable[..., Decoding], batch: Batch, drafter: Drafter) -> Decoding:
+    """A graph's next replay overwrites its result."""
+    packed, keys = whole_action(*batch)
+    return Decoding(packed.clone(), keys.clone())
 
-    def replay(batch: Batch) -> Tensor:
-        with torch.cuda.device(device):
-            for buffer, values in zip(inputs, batch):
-                buffer.copy_(values)
-            graph.replay()
-            return output.clone()
 
-    return replay
+@cache
+def _compiled_layer() -> Callable[..., Tensor]:
+    """All layers share one compilation, which takes seconds where the whole model takes minutes."""
+    return torch.compile(run_layer, fullgraph=True, dynamic=True)
+
+
+def _all_modules(root: nn.Module) -> list[Any]:
+    """As `root.modules()`, which is several times slower because it also builds each one's name."""
+    modules: list[Any] = [root]
+    for module in modules:
+        modules.extend(child for child in module._modules.values() if child is not None)
+    return modules

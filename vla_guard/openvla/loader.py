@@ -19,13 +19,24 @@ def load(
     dtype: str | torch.dtype | None = None,
     *,
     fast: bool = True,
+    speculate: bool = True,
 ) -> OpenVLA:
     """Load an official checkpoint, given as a Hub id or a folder, without running any code from it.
 
-    `dtype` defaults to bfloat16 on CUDA and float32 on the CPU. With `fast=False`, decoding goes
-    through transformers' own Llama forward pass and nothing is compiled or captured.
+    Args:
+        checkpoint: A Hub id such as "openvla/openvla-7b", or a folder.
+        device: "cuda", "cuda:N" or "cpu".
+        dtype: By default bfloat16 on CUDA, float16 on cards before Ampere, and float32 on the CPU.
+        fast: With False, decoding goes through transformers' own Llama forward pass, and nothing is
+            compiled or captured.
+        speculate: Whether a lone action's tokens are guessed from the actions before, and verified
+            several to a pass. With False, even the rounding of a result is independent of earlier calls.
+
+    Raises:
+        InputError: The checkpoint is not a whole, plain OpenVLA.
+        SetupError: This machine cannot run it. Either comes before the weights are downloaded, if it can.
     """
     with needs_extra("model"):
         from vla_guard.openvla.checkpoint import load_checkpoint
 
-    return load_checkpoint(checkpoint, device, dtype, fast)
+    return load_checkpoint(checkpoint, device, dtype, fast, speculate)

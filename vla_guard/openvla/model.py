@@ -1,6 +1,7 @@
 """The policy: the official `predict_action`, and batches of images and instructions."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,12 +10,21 @@ from torch import Tensor
 
 from vla_guard.core.actions import Array
 from vla_guard.core.errors import InputError
+from vla_guard.openvla.devices import free_memory
+from vla_guard.openvla.drafts import Drafter
 from vla_guard.openvla.fast import FastDecoder
 from vla_guard.openvla.network import Network
 from vla_guard.openvla.plain import Choose, decode_plainly, greedy, sampler
 from vla_guard.openvla.processor import Processor
+from vla_guard.openvla.statistics import named_statistics
 from vla_guard.policies.tokens import ActionTokens, Prediction, resolve_key
 from vla_guard.scoring import action_entropy
+
+LLAMA_SPACE_TOKEN = 29871
+# OpenVLA was trained on sequences of up to 2048 tokens, which the image and the action must fit too.
+LONGEST_PROMPT = 1536
+# Keywords of `generate` that cannot change one prompt's action.
+HARMLESS_KEYWORDS = frozenset({"pad_token_id", "eos_token_id", "bos_token_id"})
 
 
 class Decoded(NamedTuple):
@@ -32,30 +42,41 @@ class Decoded(NamedTuple):
 
 
 class OpenVLA(Network):
-    """Build one with `vla_guard.openvla.load`. `space_token` ends every prompt, as it did in training."""
+    """OpenVLA, as `vla_guard.openvla.load` builds it.
+
+    Attributes:
+        processor: Stands in for the official one.
+        drafter: Guesses `predict_action`'s tokens from the actions before. None turns speculation off.
+        fast: The fast ways of decoding. None leaves only the plain path.
+        space_token: Ends every prompt, as it did in training.
+    """
 
     processor: Processor
 
-    def __init__(self, config: dict[str, Any], space_token: int = 29871, fast: bool = True) -> None:
+    def __init__(
+        self, config: dict[str, Any], space_token: int = LLAMA_SPACE_TOKEN, fast: bool = True
+    ) -> None:
         super().__init__(config)
         self.name_or_path = ""
-        self.norm_stats: dict[str, Any] = config.get("norm_stats") or {}
+        self.norm_stats = config.get("norm_stats") or {}
         self.vocab_size: int = config["text_config"]["vocab_size"] - config["pad_to_multiple_of"]
         self.tokens = ActionTokens(self.vocab_size, config["n_action_bins"])
         self.space_token = space_token
-        self.fast = FastDecoder(self, self.tokens, config["image_sizes"][0]) if fast else None
+        self.fast = FastDecoder(self, self.tokens) if fast else None
+        self.drafter: Drafter | None = Drafter(self.tokens)
 
     @property
-    def device(self) -> torch.device:
-        return self.projector.fc1.weight.device
+    def norm_stats(self) -> dict[str, Any]:
+        """Action statistics by data set. As with the official class, you may assign your own."""
+        return self._norm_stats
 
-    @property
-    def dtype(self) -> torch.dtype:
-        return self.projector.fc1.weight.dtype
+    @norm_stats.setter
+    def norm_stats(self, statistics: dict[str, Any]) -> None:
+        self._norm_stats = named_statistics(statistics)
 
     def free_gpu_memory(self) -> int | None:
         """In bytes, or None on the CPU."""
-        return torch.cuda.mem_get_info(self.device)[0] if self.device.type == "cuda" else None
+        return free_memory(self.device) if self.device.type == "cuda" else None
 
     def get_action_stats(self, unnorm_key: str | None = None) -> dict[str, Any]:
         return self.norm_stats[resolve_key(self.norm_stats, unnorm_key)]["action"]
@@ -80,38 +101,82 @@ class OpenVLA(Network):
         top_k: int = 50,
         top_p: float = 1.0,
         features: bool = False,
+        **others: Any,
     ) -> Prediction:
+        """One action with each token's entropy. The keywords up to `top_p` are those of `generate`.
+
+        Args:
+            input_ids: The prompt, shape (1, length).
+            unnorm_key: The data set whose statistics scale the action. Needed if there are several.
+            pixel_values: Shape (1, 6, size, size), from the processor.
+            attention_mask: Ids under a 0 are left out.
+            features: Whether to fill `Prediction.features`.
+            others: `max_new_tokens` may be the action's length, and `num_beams` 1.
+        """
         if pixel_values is None:
             raise InputError("predict_action needs pixel_values: without them the model would act blind.")
-        if input_ids.ndim != 2 or len(input_ids) != 1:
-            raise InputError(
-                f"input_ids must be (1, length), not {tuple(input_ids.shape)}. Batch with act()."
-            )
-        prompt = input_ids[0].tolist()
-        if attention_mask is not None and 0 in (mask := attention_mask[0].tolist()):
-            prompt = [token for token, real in zip(prompt, mask) if real]
         stats = self.get_action_stats(unnorm_key)
+        dof = len(stats["q01"])
+        _check_keywords(others, dof)
+        prompt = _unpadded_prompt(input_ids, attention_mask)
         choose = sampler(temperature, top_k, top_p) if do_sample else greedy
-        decoded = self.decode([prompt], pixel_values, len(stats["q01"]), choose, use_cache, features=features)
+        decoded = self.decode(
+            [prompt], pixel_values, dof, choose, use_cache, features=features, drafters=[self.drafter]
+        )
         return self._prediction(decoded, 0, stats)
 
     def act(
         self,
-        images: Sequence[Array],
+        images: Sequence[Any],
         instructions: Sequence[str],
         unnorm_key: str | None = None,
         *,
         features: bool = False,
+        drafters: Sequence[Drafter | None] = (),
     ) -> list[Prediction]:
-        """A prediction for each RGB image and its instruction, all in one forward pass."""
+        """A prediction for each image and its instruction, all in one batch.
+
+        Args:
+            images: See `vla_guard.openvla.images.to_picture`.
+            instructions: One for each image, without the prompt around it.
+            unnorm_key: The data set whose statistics scale the actions. Needed if there are several.
+            features: Whether to fill `Prediction.features`.
+            drafters: Each image's robot's own, from `new_drafter`. With one, an image that comes alone is
+                decoded speculatively. Without, no call leaves a trace on the next.
+        """
+        if isinstance(instructions, str) or not isinstance(images, Sequence | np.ndarray | Tensor):
+            raise InputError("act takes a list of images and a list of instructions.")
+        if len(images) != len(instructions):
+            raise InputError(f"act got {len(images)} images for {len(instructions)} instructions.")
         stats = self.get_action_stats(unnorm_key)
-        resized = torch.from_numpy(np.stack([self.processor.resize(image) for image in images]))
+        if not len(images):
+            return []
         prompts = [self.processor.encode(instruction) for instruction in instructions]
+        resized = torch.from_numpy(np.stack([self.processor.resize(image) for image in images]))
         pixel_values = self.processor.normalise(resized.to(self.device))
-        decoded = self.decode(prompts, pixel_values, len(stats["q01"]), features=features)
+        decoded = self.decode(prompts, pixel_values, len(stats["q01"]), features=features, drafters=drafters)
         return [self._prediction(decoded, row, stats) for row in range(len(prompts))]
 
-    @torch.no_grad()
+    def new_drafter(self) -> Drafter | None:
+        """A drafter for one more robot or episode, to pass to `act`. None if speculation is off."""
+        return None if self.drafter is None else Drafter(self.tokens)
+
+    def warm_up(self, batch_size: int = 1) -> int:
+        """Build and check now what batches of up to `batch_size` need, so that no robot waits for it later.
+
+        Returns:
+            The batch size that the GPU's memory allows, at most `batch_size`. Larger batches run in parts.
+        """
+        fast = self.fast
+        if fast is None or not self.norm_stats:
+            return batch_size
+        if batch_size > 1:
+            fast.batch_limit = batch_size
+        with _inference(self.device):
+            for dof in {self.get_action_dim(key) for key in self.norm_stats}:
+                fast.prepare(batch_size, dof, speculate=self.drafter is not None)
+        return min(batch_size, fast.batch_limit or batch_size)
+
     def decode(
         self,
         prompts: list[list[int]],
@@ -121,29 +186,48 @@ class OpenVLA(Network):
         use_cache: bool = True,
         *,
         features: bool = False,
+        drafters: Sequence[Drafter | None] = (),
     ) -> Decoded:
-        """An action's tokens for each prompt and image, in one copy to the host."""
-        if pixel_values.ndim != 4 or pixel_values.shape[:2] != (len(prompts), 6):
-            raise InputError(
-                f"pixel_values must be ({len(prompts)}, 6, H, W), not {tuple(pixel_values.shape)}."
-            )
+        """An action of `dof` tokens for each prompt and image. See `act` for the keywords."""
+        self._check_inputs(prompts, pixel_values)
         prompts = [ids if ids[-1] == self.space_token else [*ids, self.space_token] for ids in prompts]
-        pixel_values = pixel_values.to(self.device, self.dtype)
-        packed = (
-            self.fast(prompts, pixel_values, dof) if self.fast and use_cache and choose is greedy else None
-        )
-        if packed is None:
-            rows = zip(prompts, pixel_values)
-            packed = torch.stack(
-                [decode_plainly(self, *row, dof, self.tokens, choose, use_cache) for row in rows]
-            )
+        lone_drafter = drafters[0] if drafters and len(prompts) == 1 else None
+        with _inference(self.device):
+            pixel_values = pixel_values.to(self.device, self.dtype)
+            packed = None
+            if self.fast and use_cache and choose is greedy:
+                packed = self.fast(prompts, pixel_values, dof, lone_drafter)
+            if packed is None:
+                rows = [
+                    decode_plainly(self, prompt, image, dof, self.tokens, choose, use_cache)
+                    for prompt, image in zip(prompts, pixel_values)
+                ]
+                packed = torch.stack(rows)
         bins = self.tokens.bins
         on_host = (packed if features else packed[..., : bins + 1]).cpu().numpy()
+        chosen = on_host[..., bins].astype(np.int64)
+        for drafter, action in zip(drafters, chosen.tolist()):
+            if drafter is not None:
+                drafter.learn(action)
         return Decoded(
-            ids=on_host[..., bins].astype(np.int64),
+            ids=chosen,
             logits=on_host[..., :bins],
             features=on_host[..., bins + 1 :].mean(axis=1) if features else None,
         )
+
+    def _check_inputs(self, prompts: list[list[int]], pixel_values: Tensor) -> None:
+        shape = (len(prompts), 6, self.image_size, self.image_size)
+        if not (isinstance(pixel_values, Tensor) and pixel_values.is_floating_point()):
+            raise InputError("pixel_values must be a tensor of floats, as the processor gives it.")
+        if pixel_values.shape != shape:
+            raise InputError(f"pixel_values must have shape {shape}, not {tuple(pixel_values.shape)}.")
+        known_ids = self.language_model.config.vocab_size
+        for prompt in prompts:
+            if not 0 < len(prompt) <= LONGEST_PROMPT:
+                raise InputError(f"A prompt must have 1 to {LONGEST_PROMPT} tokens, not {len(prompt)}.")
+            # On a GPU, an id with no embedding would end the whole process's use of CUDA.
+            if min(prompt) < 0 or max(prompt) >= known_ids:
+                raise InputError(f"The prompt has ids outside 0 to {known_ids - 1}: is it another model's?")
 
     def _prediction(self, decoded: Decoded, row: int, stats: dict[str, Any]) -> Prediction:
         return Prediction(
@@ -152,3 +236,36 @@ class OpenVLA(Network):
             fault=self.tokens.fault(decoded.ids[row].tolist()),
             features=None if decoded.features is None else decoded.features[row],
         )
+
+
+@contextmanager
+def _inference(device: torch.device) -> Iterator[None]:
+    """The same modes whatever the caller's, since graphs and their buffers outlive the call."""
+    with torch.inference_mode(False), torch.no_grad(), torch.autocast(device.type, enabled=False):
+        yield
+
+
+def _check_keywords(keywords: dict[str, Any], dof: int) -> None:
+    fixed = {"max_new_tokens": dof, "min_new_tokens": dof, "num_beams": 1, "num_return_sequences": 1}
+    for name, value in keywords.items():
+        if name in HARMLESS_KEYWORDS:
+            continue
+        if name not in fixed:
+            raise InputError(f"predict_action does not support {name}.")
+        if value != fixed[name]:
+            raise InputError(f"{name} can only be {fixed[name]} for an action of {dof} tokens, not {value}.")
+
+
+def _unpadded_prompt(input_ids: Tensor, attention_mask: Tensor | None) -> list[int]:
+    if not isinstance(input_ids, Tensor) or input_ids.is_floating_point():
+        raise InputError(
+            "input_ids must be a tensor of integers: predict_action(**processor(prompt, image))."
+        )
+    if input_ids.ndim != 2 or len(input_ids) != 1:
+        raise InputError(f"input_ids must be (1, length), not {tuple(input_ids.shape)}. Batch with act().")
+    prompt = input_ids[0].tolist()
+    if attention_mask is None:
+        return prompt
+    # Users who append the space token themselves often leave the mask one short.
+    hidden = {place for place, real in enumerate(attention_mask[0].tolist()) if not real}
+    return [token for place, token in enumerate(prompt) if place not in hidden]

@@ -67,6 +67,15 @@ class Network(nn.Module):
         self.vision_backbone = VisionBackbone(config)
         self.projector = Projector(self.vision_backbone.width, llama.hidden_size)
         self.language_model: Any = LlamaForCausalLM(llama)
+        self.image_size: int = config["image_sizes"][0]
+
+    @property
+    def device(self) -> torch.device:
+        return self.projector.fc1.weight.device
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return self.projector.fc1.weight.dtype
 
     def embed(self, input_ids: Tensor, pixel_values: Tensor) -> Tensor:
         """The Llama's input: the first token, the image patches, then the rest of the prompt."""

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from transformers import LogitsProcessorList, TemperatureLogitsWarper, TopKLogitsWarper, TopPLogitsWarper
 
+from vla_guard.core.errors import InputError
 from vla_guard.openvla.decoding import pack
 from vla_guard.openvla.network import Network
 from vla_guard.policies.tokens import ActionTokens
@@ -19,6 +20,9 @@ def greedy(logits: Tensor) -> Tensor:
 
 
 def sampler(temperature: float, top_k: int, top_p: float) -> Choose:
+    """Samples as transformers' `generate` does with these settings."""
+    if not (temperature > 0 and 0 <= top_p <= 1):
+        raise InputError("Sampling needs a temperature above 0 and a top_p from 0 to 1.")
     warpers = LogitsProcessorList([TemperatureLogitsWarper(float(temperature)), TopPLogitsWarper(top_p)])
     if top_k:
         warpers.insert(1, TopKLogitsWarper(top_k))
@@ -34,7 +38,7 @@ def decode_plainly(
     choose: Choose = greedy,
     use_cache: bool = True,
 ) -> Tensor:
-    """(dof, bins + 1 + width) floats, as one row of `decode`."""
+    """One row of `Decoding.packed`, with each token picked by `choose`."""
     llama = network.language_model.model
     embeds = network.embed(torch.tensor([prompt], device=pixel_values.device), pixel_values[None])
     cache, packed = None, []
@@ -43,7 +47,26 @@ def decode_plainly(
         output = llama(None, None, None, cache, inputs_embeds=embeds, use_cache=use_cache)
         logits = network.get_output_embeddings()(output[0][:, -1:])[:, -1]
         chosen = choose(logits)
-        packed.append(pack(logits, chosen, output[0][:, -1], tokens))
+        packed.append(pack(logits, chosen[:, 0], output[0][:, -1], tokens))
         latest = llama.embed_tokens(chosen)
-        cache, embeds = (output[1], latest) if use_cache else (None, torch.cat([embeds, latest], dim=1))
+        if use_cache:
+            cache, embeds = output[1], latest
+        else:
+            embeds = torch.cat([embeds, latest], dim=1)
     return torch.cat(packed)
+
+
+def score_plainly(
+    network: Network, prompt: Tensor, fed_back: Tensor, pixel_values: Tensor, tokens: ActionTokens
+) -> tuple[Tensor, Tensor]:
+    """What follows the prompt and each given token, from one pass with no padding and no mask.
+
+    Returns:
+        One row of `Decoding.packed`, and one of `Decoding.keys`.
+    """
+    embeds = network.embed(torch.cat([prompt, fed_back])[None], pixel_values[None])
+    output = network.language_model.model(inputs_embeds=embeds, use_cache=True)
+    state = output[0][0, -len(fed_back) - 1 :]
+    logits = network.get_output_embeddings()(state)
+    first_layer = next(iter(output[1]))
+    return pack(logits, logits.argmax(dim=-1), state, tokens), first_layer[0][0].mean(dim=0)
