@@ -1,6 +1,7 @@
 """Methods as they would be deployed: a threshold set on some episodes, alarms counted on others."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 
@@ -8,13 +9,13 @@ import numpy as np
 
 from vla_guard.calibration import calibrate
 from vla_guard.calibration.alarms import NO_ALARM, peaks
-from vla_guard.calibration.parts import folds
 from vla_guard.calibration.thresholds import conformal_threshold, successes_needed
+from vla_guard.core.errors import InputError
 from vla_guard.episodes.dataset import Dataset
 from vla_guard.episodes.record import Episode, failed
 from vla_guard.evaluation.methods import GUARD, TASK_TIMER, TIMER, TUNED, Method, timers
 from vla_guard.evaluation.metrics import ScoredEpisodes
-from vla_guard.guard import Guard
+from vla_guard.evaluation.splits import folds
 
 # Episodes to calibrate on, and episodes to score.
 Split = tuple[list[Episode], list[Episode]]
@@ -47,11 +48,10 @@ def cross_validate(
     for train, test in splits:
         calibration = calibrate(replace(dataset, episodes=train), rate, seed=seed)
         guards.append(ScoredEpisodes.by(calibration.guard, test, dataset))
-        for candidate in calibration.candidates:
-            if candidate.name == "tuned entropy":
-                tuned.append(
-                    ScoredEpisodes.by(Guard(candidate.part.scorer, candidate.threshold), test, dataset)
-                )
+        if untuned:
+            with suppress(InputError):
+                paper = calibrate(replace(dataset, episodes=train), rate, seed=seed, method="entropy")
+                tuned.append(ScoredEpisodes.by(paper.guard, test, dataset))
         del calibration
     yield GUARD, ScoredEpisodes.join(guards)
     for name in (TIMER, TASK_TIMER):

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from vla_guard.calibration import DEFAULT_RATE
-from vla_guard.calibration.parts import flips
 from vla_guard.calibration.thresholds import successes_needed
 from vla_guard.core.errors import InputError
 from vla_guard.core.files import check_replaceable, write_atomically
@@ -24,7 +23,7 @@ from vla_guard.evaluation.deployment import (
     matched_timers,
     task_splits,
 )
-from vla_guard.evaluation.methods import GUARD, TUNED, entropy_methods, streaming
+from vla_guard.evaluation.methods import GUARD, TUNED, entropy_methods
 from vla_guard.evaluation.metrics import ScoredEpisodes
 from vla_guard.evaluation.paper import PaperStudy, transfer
 from vla_guard.guard import Guard
@@ -116,8 +115,7 @@ def _study(dataset: Dataset, rate: float, seed: int) -> tuple[Comparison, dict[s
                 f"{(~failed(episodes)).sum()}. Record more episodes, raise --false-alarms, "
                 "or evaluate a --guard."
             )
-        untuned = {"sign flips": streaming(flips(episodes[0].dof))}
-        untuned |= entropy_methods() if has_entropy(episodes) else {}
+        untuned = entropy_methods() if has_entropy(episodes) else {}
         comparisons.append(known := Comparison.of(cross_validate(dataset, splits, untuned, rate, seed)))
         if left_out := [name for name in (*entropy_methods(), TUNED) if name not in known.methods]:
             cause = "too few episodes to tune on" if has_entropy(episodes) else "no entropies"

@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vla_guard.calibration.parts import untuned_entropy
 from vla_guard.core.actions import Array
 from vla_guard.episodes.record import Episode
 from vla_guard.scoring import Scorer, TimerScorer, WindowScorer
@@ -57,7 +56,7 @@ def entropy_methods() -> dict[str, Method]:
         "log-sum-exp": Method(lambda e: np.logaddexp.accumulate(step_mean(e))),
         "SW": streaming(WindowScorer(70)),
         "ATR": Method(lambda e: prefix_means(reweighted(e)), whole_episode=True),
-        "SW+ATR": streaming(untuned_entropy()),
+        "SW+ATR": streaming(WindowScorer(60, 0.9)),
     }
 
 

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from vla_guard.calibration.parts import folds
 from vla_guard.calibration.ranking import auroc
 from vla_guard.calibration.search import PeakScores, tune
 from vla_guard.calibration.thresholds import youden_threshold
@@ -14,6 +13,7 @@ from vla_guard.episodes.record import Episode, failed, has_entropy
 from vla_guard.evaluation import published
 from vla_guard.evaluation.methods import TASK_TIMER, TIMER, TUNED, Method, prefix_means, streaming, timers
 from vla_guard.evaluation.metrics import bootstrap, classification
+from vla_guard.evaluation.splits import folds
 from vla_guard.scoring import WindowScorer
 
 WINDOWS = list(range(10, 101, 10))
