@@ -1,0 +1,164 @@
+"""Do a guard's alarms still fit its calibration? Asked after every episode, however long the run."""
+
+import math
+from collections import Counter, deque
+from typing import NamedTuple
+
+from vla_guard.core.verdict import FAULT
+from vla_guard.episodes.record import Episode, Outcome
+from vla_guard.guard import Guard
+from vla_guard.guard.rules import known_tasks
+
+# Only so many of the latest episodes count, so that a long good past cannot hide a change.
+WINDOW = 1000
+# A count is too high when calibration gives it a smaller chance than this. The level is far under 1 in 20
+# because the question is asked again and again; over a whole run, the chances add up to less than that.
+LEVEL = 0.004
+# However large a calibration, it is trusted as if it had no more episodes than these. Excesses too small
+# to matter then pass, and so does a policy that fails somewhat more often than it did.
+TRUSTED_SUCCESSES, TRUSTED_OUTCOMES = 200, 30
+# With this many successes left alone, false alarms are measured and need not be guessed at.
+ENOUGH_SUCCESSES = 10
+# How often a policy may fail where calibration does not say.
+UNKNOWN_FAILURE_SHARE = 0.5
+
+
+class _Seen(NamedTuple):
+    task: str | None
+    alarmed: bool
+    success: bool | None
+
+
+class DriftCheck:
+    """Says when a guard alarms more often than its calibration allows.
+
+    Successes that were left alone show the false-alarm rate itself. Of a stopped episode nobody knows
+    the outcome, so those alarms are only held against what the policy's failures could explain.
+    If nothing has changed, at most 1 run in 20 gets a notice. A guard with no false-alarm rate gets none.
+
+    Args:
+        guard: The one whose alarms are counted. None, for an unguarded run, is never noticed.
+
+    Attributes:
+        notice: The latest words on drift, or None if there has been none.
+    """
+
+    def __init__(self, guard: Guard | None) -> None:
+        self._guard = guard
+        self._recent: deque[_Seen] = deque(maxlen=WINDOW)
+        self._count = 0
+        self.notice: str | None = None
+
+    def add(self, task: str | None, alarmed: bool, success: bool | None = None) -> str | None:
+        """Count a finished episode, and return the notice if this is the first to bring one.
+
+        Args:
+            task: Its instruction.
+            alarmed: Whether the score passed the threshold. Leave out episodes that had a fault.
+            success: Its outcome, only if it was going to run to its end whatever the guard said.
+        """
+        guard = self._guard
+        if guard is None or guard.provenance is None or guard.provenance.false_alarms is None:
+            return None
+        self._recent.append(_Seen(guard.key_for(task), alarmed, success))
+        self._count += 1
+        # Only an alarm can make things worse.
+        if not alarmed or success is False:
+            return None
+        is_first = self.notice is None
+        self.notice = self._look(guard) or self.notice
+        return self.notice if is_first else None
+
+    def add_episode(self, episode: Episode) -> str | None:
+        """`add`, for an episode that was recorded under this guard."""
+        had_fault = any(alarm.reason.startswith(FAULT) for alarm in episode.alarms)
+        if had_fault or episode.outcome is Outcome.CRASHED:
+            return None
+        outcome_is_known = episode.unaided and episode.left_alone
+        return self.add(episode.task, bool(episode.alarms), episode.success if outcome_is_known else None)
+
+    def _look(self, guard: Guard) -> str | None:
+        # The level falls as the window moves on, or an endless run would be sure to reach it by chance.
+        level = LEVEL / max(1, self._count / WINDOW) ** 2
+        successes = [seen for seen in self._recent if seen.success]
+        notice = _too_many_false_alarms(guard, successes, level)
+        if notice or len(successes) >= ENOUGH_SUCCESSES:
+            return notice
+        return _too_many_alarms(guard, list(self._recent), level)
+
+
+def _too_many_false_alarms(guard: Guard, successes: list[_Seen], level: float) -> str | None:
+    assert guard.provenance and guard.provenance.false_alarms
+    rate = guard.provenance.false_alarms
+    behind_threshold = len(guard.rules[0].success_peaks) or guard.provenance.successes
+    alarms = sum(seen.alarmed for seen in successes)
+    # A threshold set on n successes has a true rate that is itself uncertain: Beta(r(n+1), (1-r)(n+1)).
+    weight = min(behind_threshold, TRUSTED_SUCCESSES) + 1
+    if chance_of_at_least(alarms, len(successes), rate, weight) >= level:
+        return None
+    return (
+        f"The guard no longer fits: it alarmed on {alarms} of {len(successes)} successes "
+        f"({alarms / len(successes):.0%}), and was calibrated for {100 * rate:.3g}%. "
+        "Calibrate again on recent episodes."
+    )
+
+
+def _too_many_alarms(guard: Guard, recent: list[_Seen], level: float) -> str | None:
+    provenance = guard.provenance
+    assert provenance and provenance.false_alarms
+    # Nothing is known of how often the policy fails at a new task.
+    unknown = [seen for seen in recent if seen.success is None and guard.knows(seen.task)]
+    if not unknown:
+        return None
+    failures = _most_failures(guard, unknown)
+    outcomes = [seen.success for seen in recent if seen.success is not None]
+    if outcomes:
+        failures = max(failures, outcomes.count(False) / len(outcomes))
+    expected = failures + (1 - failures) * provenance.false_alarms
+    alarms = sum(seen.alarmed for seen in unknown)
+    weight = min(provenance.successes + provenance.failures, TRUSTED_OUTCOMES) + 1
+    if chance_of_at_least(alarms, len(unknown), expected, weight) >= level:
+        return None
+    return (
+        f"The guard no longer fits: it alarmed on {alarms} of {len(unknown)} episodes "
+        f"({alarms / len(unknown):.0%}), where failures and false alarms explain about {expected:.0%}. "
+        "Either successes now alarm, or the policy fails far more. "
+        "Let some episodes run to their end, and calibrate again on those."
+    )
+
+
+def _most_failures(guard: Guard, episodes: list[_Seen]) -> float:
+    """The share of `episodes` that would fail, were theirs the hardest of calibration's tasks."""
+    provenance = guard.provenance
+    assert provenance
+    tasks = len(known_tasks(guard.rules))
+    share = provenance.failures / (provenance.successes + provenance.failures)
+    # With no failures on record, they may only have been left out.
+    if not tasks or not provenance.failures:
+        return max(share, UNKNOWN_FAILURE_SHARE)
+    # A run goes task by task. At worst, all of calibration's failures lay in the tasks played most.
+    hopeless_tasks = share * tasks
+    counts = sorted(Counter(seen.task for seen in episodes).values(), reverse=True)
+    failures = sum(count * min(max(hopeless_tasks - rank, 0), 1) for rank, count in enumerate(counts))
+    return failures / len(episodes)
+
+
+def chance_of_at_least(events: int, trials: int, rate: float, weight: float) -> float:
+    """The upper tail of the beta-binomial: `rate` is itself an estimate, worth `weight` observations.
+
+    It is `scipy.stats.betabinom.sf(events - 1, ...)`, which takes a server a second to import.
+    """
+    if events <= 0 or rate >= 1:
+        return 1.0
+    hits, misses = rate * weight, (1 - rate) * weight
+    chance = 0.0
+    for count in range(events, trials + 1):
+        orders = -math.log(trials + 1) - _log_beta(count + 1, trials - count + 1)
+        chance += math.exp(
+            orders + _log_beta(hits + count, misses + trials - count) - _log_beta(hits, misses)
+        )
+    return chance
+
+
+def _log_beta(a: float, b: float) -> float:
+    return math.lgamma(a) + math.lgamma(b) - math.lgamma(a + b)
