@@ -6,6 +6,7 @@ from vla_guard.cli import output
 from vla_guard.episodes.record import Episode, Outcome
 from vla_guard.evaluation.totals import run_totals
 from vla_guard.rollout.recording import RunListener
+from vla_guard.scoring.kinds import OwnScores
 
 
 class ProgressBar(RunListener):
@@ -50,7 +51,9 @@ def describe(episode: Episode) -> str:
     return ". ".join(sentences)
 
 
-def summarise(episodes: list[Episode], as_json: bool) -> int:
+def summarise(
+    episodes: list[Episode], as_json: bool, guard: str | None = None, scores: OwnScores = ()
+) -> int:
     """Print the totals, and return the exit status: 1 if anything crashed."""
     totals = run_totals(episodes)
     if as_json:
