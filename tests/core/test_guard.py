@@ -1,14 +1,19 @@
 import json
 import math
+import pickle
 import subprocess
 import sys
 import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
-from vla_guard import ActionSpace, Guard, InputError, WindowScorer, to_executed
-from vla_guard.scoring import FlipScorer, Scorer, TimerScorer
+from vla_guard import ActionSpace, Guard, GuardWarning, InputError, WindowScorer, to_executed
+from vla_guard.core.tasks import task_key
+from vla_guard.guard import Rule
+from vla_guard.scoring import FlipScorer, HighestScorer, Scorer, TimerScorer
 
 STILL = [0.0] * 6 + [-1.0]
 
@@ -48,15 +53,142 @@ def test_a_step_that_cannot_be_scored_alarms(bad, where):
     json.dumps(verdict.as_json(), allow_nan=False)
 
 
-def test_a_users_score_that_returns_nan_alarms():
-    class Broken(Scorer):
-        def reset(self):
-            pass
+class Given(Scorer):
+    """A user's score, with only what the manual asks for."""
 
-        def advance(self, action, entropy):
-            return math.nan
+    def __init__(self, function):
+        self.function = function
 
-    assert Guard(Broken(), 1).update(STILL).alarm
+    def reset(self):
+        pass
+
+    def advance(self, action, entropy):
+        return self.function()
+
+
+@pytest.mark.parametrize(
+    "combine", [lambda own: own, lambda own: HighestScorer([TimerScorer(), own], [9, 1])]
+)
+@pytest.mark.parametrize(
+    ("function", "reason"),
+    [
+        (lambda: 5, "above its threshold"),
+        (lambda: math.nan, "fault: the score is NaN"),
+        (lambda: 1 / 0, "fault: the score raised ZeroDivisionError"),
+        (lambda: None, "fault: the score raised TypeError"),
+    ],
+)
+def test_a_users_score_never_loses_an_alarm(combine, function, reason):
+    calls = []
+    assert reason in Guard(combine(Given(function)), 1, calls.append).update(STILL).reason
+    assert len(calls) == 1
+
+
+def test_an_explanation_that_raises_loses_no_alarm():
+    scorer = Given(lambda: 5)
+    scorer.explain = lambda: 1 / 0
+    assert Guard(scorer, 1).update(STILL).alarm
+
+
+def test_a_quiet_step_in_another_thread_cannot_overwrite_an_alarm():
+    def slow_and_quiet():
+        time.sleep(0.002)
+        return 0
+
+    calls = []
+    guard = Guard(Given(slow_and_quiet), 1, calls.append)
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(lambda step: guard.update([math.nan if step in (3, 4) else 0.0]), range(40)))
+    assert (guard.verdict.step, guard.verdict.alarm, len(calls)) == (39, True, 1)
+
+
+def test_setting_the_threshold_acts_at_once_and_in_every_rule():
+    guard = Guard.from_rules([Rule(TimerScorer(), 50, frozenset("a")), Rule(TimerScorer(), 60)])
+    guard.update(STILL)
+    guard.threshold = 1
+    assert guard.update(STILL).alarm
+    guard.reset("b")
+    assert guard.verdict.threshold == guard.copy().threshold == 1
+
+
+class Height(Scorer):
+    signals = ("position",)
+
+    def reset(self):
+        pass
+
+    def advance(self, action, entropy, position):
+        return position[2]
+
+
+def guard_with_signals():
+    return Guard.from_rules([Rule(Height(), 1), Rule(TimerScorer(), 100)])
+
+
+def test_the_first_step_picks_the_rule_by_its_signals():
+    guard = guard_with_signals()
+    guard.observe(position=[0, 0, 0.5])
+    assert guard.update(STILL)[1:3] == (0.5, 1)
+    guard.reset()
+    assert guard.update(STILL)[1:3] == (1, 100)
+    assert guard.update(STILL, position=[0, 0, 9])[1:4] == (2, 100, False)
+
+
+@pytest.mark.parametrize(("position", "reason"), [(None, "stopped in the middle"), ([0, 0, math.nan], "NaN")])
+def test_a_signal_that_stops_or_breaks_is_a_fault(position, reason):
+    guard = guard_with_signals()
+    guard.observe(position=[0, 0, 0.5])
+    guard.update(STILL)
+    assert reason in guard.update(STILL, position=position).reason
+
+
+def test_a_missing_or_misspelt_signal_is_named():
+    with pytest.raises(InputError, match="Pass position= to"):
+        Guard(Height(), 1).update(STILL)
+    with pytest.warns(GuardWarning, match="Is position meant"):
+        guard_with_signals().update(STILL, postion=[0, 0, 0])
+
+
+@pytest.mark.parametrize(
+    "spelling",
+    [
+        "Open the caf\u00e9's door.",
+        "open the cafe\u0301\u2019s door!",
+        '\ufeff"\uff2fpen the_caf\u00e9s\u00a0door"',
+    ],
+)
+def test_punctuation_and_unicode_form_make_no_new_task(spelling):
+    assert task_key(spelling) == "open the caf\u00e9s door"
+
+
+def test_signs_and_decimal_points_do_make_new_tasks():
+    assert len({task_key(f"turn by {angle}") for angle in ("1.5", "15", "-15")}) == 3
+
+
+@pytest.mark.parametrize(("task", "words"), [("c", "never saw the task 'c'"), (None, "given no task")])
+def test_a_task_without_rules_of_its_own_is_said_once(task, words):
+    guard = Guard.from_rules([Rule(TimerScorer(), 50, frozenset("ab")), Rule(TimerScorer(), 60)])
+    with pytest.warns(GuardWarning, match=words) as said:
+        for robot in (guard, guard, guard.copy()):
+            robot.reset(task)
+            assert not robot.update(STILL).familiar
+    assert len(said) == 1
+
+
+def test_a_chunks_executed_part_is_judged_before_any_of_it_runs():
+    guard = Guard(TimerScorer(), 7)
+    chunk = np.tile(STILL, (10, 1))
+    with pytest.raises(InputError, match="chunk_steps"):
+        guard.update(chunk)
+    guard.chunk_steps = 5
+    assert [guard.update(chunk)[::3][:2] for _ in range(2)] == [(4, False), (9, True)]
+    guard.reset()
+    chunk[9, 0] = math.nan
+    assert guard.update(chunk).alarm
+
+
+def test_a_guard_survives_pickling():
+    assert pickle.loads(pickle.dumps(Guard(TimerScorer(), 0))).update(STILL).alarm
 
 
 def test_a_wrong_shape_raises_and_is_not_a_step():

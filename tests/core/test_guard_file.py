@@ -5,10 +5,12 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from scripts.synthetic import make_dataset
-from vla_guard import Guard, InputError, calibrate
+from scripts.synthetic import make_dataset, write_csv
+from vla_guard import ActionSpace, Guard, InputError, WindowScorer, calibrate
 from vla_guard.guard.file import read_config
+from vla_guard.scoring import HighestScorer, TimerScorer
 
+pytestmark = pytest.mark.filterwarnings("ignore::vla_guard.GuardWarning")
 TIMER = "format: 1\nthreshold: 5\nscore: {kind: timer}\n"
 
 
@@ -32,11 +34,58 @@ def test_a_loaded_guard_gives_the_same_verdicts(saved):
         assert verdicts(loaded, episode) == verdicts(guard, episode)
 
 
-def test_a_file_of_format_1_still_opens():
-    guard = Guard.load(Path(__file__).parent / "guard-format-1.yaml")
-    guard.reset("Move thing 0")
-    scores = [guard.update([0.1, -0.2, 1], [0.5, 1, 0]).score for _ in range(3)]
-    assert scores == pytest.approx([1.949662, 3.474302, 4.771712])
+def test_a_file_that_is_cut_short_anywhere_is_refused(saved, tmp_path):
+    content = saved[1].read_bytes().rstrip()
+    for length in [*range(0, len(content), len(content) // 40), *range(len(content) - 25, len(content))]:
+        (tmp_path / "cut.yaml").write_bytes(content[:length])
+        with pytest.raises(InputError):
+            Guard.load(tmp_path / "cut.yaml")
+
+
+def test_only_a_guard_file_is_ever_replaced(saved, cli, tmp_path):
+    robot = tmp_path / "robot.yaml"
+    robot.write_text("format: 1\nthreshold: 3\njoints: 6\n")
+    table = write_csv(make_dataset(32).episodes, tmp_path / "episodes.csv")
+    assert "is not a guard file" in cli("calibrate", table, "--out", robot).err
+    for other in (robot, table, tmp_path):
+        with pytest.raises(InputError, match="is not a guard file"):
+            saved[0].save(other)
+    assert robot.read_text().endswith("joints: 6\n")
+    for guard in (saved[0], Guard(TimerScorer(), 1), saved[0]):
+        guard.save(tmp_path / "guard.yaml")
+
+
+class Doubled(WindowScorer):
+    def advance(self, action, entropy):
+        return 2 * super().advance(action, entropy)
+
+
+@pytest.mark.parametrize("scorer", [Doubled(1), HighestScorer([TimerScorer(), Doubled(1)], [9, 1])])
+def test_a_subclass_is_saved_as_itself_and_loads_only_when_named(tmp_path, scorer):
+    Guard(scorer, 5).save(tmp_path / "guard.yaml")
+    with pytest.raises(InputError, match=r"'Doubled' is not one of.*scores="):
+        Guard.load(tmp_path / "guard.yaml")
+    assert Guard.load(tmp_path / "guard.yaml", scores=[Doubled]).update([0], [1]).score == 2
+
+
+def test_a_score_that_would_not_load_again_is_not_saved(tmp_path):
+    class Impostor(WindowScorer):
+        kind = "entropy"
+
+    class Forgetful(TimerScorer):
+        def __init__(self, needed):
+            super().__init__()
+
+    for scorer, cause in ((Impostor(1), "needs another kind"), (Forgetful(1), "cannot be saved.*needed")):
+        with pytest.raises(InputError, match=cause):
+            Guard(scorer, 5).save(tmp_path / "guard.yaml")
+    assert not list(tmp_path.iterdir())
+
+
+def test_the_action_space_is_kept(tmp_path):
+    space = ActionSpace(["pan", "jaw"], absolute=True, grippers={"jaw": (850, 0)}, speeds=[2])
+    Guard(TimerScorer(), 5, space=space).save(tmp_path / "guard.yaml")
+    assert Guard.load(tmp_path / "guard.yaml").space == space
 
 
 def test_the_papers_settings_load_by_name_and_invent_no_threshold():

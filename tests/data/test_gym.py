@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
 
-from vla_guard import Guard
+from vla_guard import Guard, InputError, Recorder
 from vla_guard.gym import GuardWrapper
 from vla_guard.scoring import TimerScorer
 
@@ -43,3 +43,45 @@ def test_an_action_that_the_policy_had_judged_is_not_judged_twice():
     env.reset(options={"task": "descend"})
     env.guard.update(action=PUSH)
     assert (env.step(PUSH)[4]["verdict"].step, env.guard.task) == (0, "descend")
+
+
+def test_environments_that_share_a_guard_each_have_their_actions_judged():
+    guard = Guard(TimerScorer(), 3)
+    first, second = (GuardWrapper(gymnasium.make("MountainCarContinuous-v0"), guard) for _ in range(2))
+    first.reset(), second.reset()
+    assert not first.step(PUSH)[3]
+    assert second.step(PUSH * np.nan)[3] and np.isfinite(second.unwrapped.state).all()
+    second.reset()
+    assert [first.step(PUSH)[3] for _ in range(3)] == [False, False, True]
+
+
+def test_a_shared_guards_verdict_is_not_taken_by_the_wrong_environment():
+    guard = Guard(TimerScorer(), 3)
+    first, second = (GuardWrapper(gymnasium.make("MountainCarContinuous-v0"), guard) for _ in range(2))
+    first.reset(), second.reset()
+    guard.update(PUSH, fault="the model never saw the image")
+    with pytest.raises(InputError, match="another environment"):
+        second.step(PUSH)
+
+
+@pytest.mark.parametrize("replacement", [PUSH * np.nan, -PUSH])
+def test_an_action_replaced_after_it_was_judged_is_not_executed(replacement):
+    env = guarded()
+    start, _ = env.reset(seed=0)
+    env.guard.update(action=PUSH)
+    *_, truncated, info = env.step(replacement)
+    assert truncated and info["verdict"].reason.startswith("fault:")
+    np.testing.assert_allclose(env.unwrapped.state, start)
+
+
+def test_signals_come_from_the_observation_and_are_recorded(tmp_path):
+    with Recorder(tmp_path) as recorder:
+        car = gymnasium.make("MountainCarContinuous-v0")
+        env = GuardWrapper(
+            car, Guard(TimerScorer(), 2), signals=lambda seen: {"car": seen}, recorder=recorder
+        )
+        recorder.start("climb")
+        seen = [env.reset(seed=0)[0], *(env.step(PUSH)[0] for _ in range(3))]
+        episode = recorder.end(success=False)
+    assert episode.outcome.value == "stopped"
+    np.testing.assert_array_equal(episode.signals["car"], seen[:2])

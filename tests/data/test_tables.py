@@ -3,6 +3,7 @@ import re
 from dataclasses import replace
 
 import numpy as np
+import pyarrow.csv
 import pyarrow.parquet as pq
 import pytest
 from hypothesis import given
@@ -133,3 +134,56 @@ def test_safes_files_are_read_and_their_entropy_is_kept_apart(tmp_path):
     assert sum(episode.success for episode in safe.episodes) == 24
     with pytest.raises(InputError, match="SAFE's logger"):
         evaluate(data, calibrate(safe, config="libero_10").guard)
+
+
+def with_columns(**columns):
+    table = as_table(EPISODES)
+    for name, values in columns.items():
+        table = table.append_column(name, [np.resize(values, len(table))])
+    return table
+
+
+@pytest.mark.parametrize("form", ["parquet", "python", "numpy"])
+def test_a_list_valued_action_column(tmp_path, form):
+    actions = np.concatenate([episode.actions for episode in EPISODES]).tolist()
+    table = as_table(EPISODES).drop_columns([f"action_{axis}" for axis in range(7)])
+    if form == "parquet":
+        pq.write_table(table.append_column("action", [actions]), tmp_path / "table")
+    else:
+        cells = [str(action if form == "python" else np.array(action)) for action in actions]
+        pyarrow.csv.write_csv(table.append_column("Action", [cells]), tmp_path / "table")
+    assert_clean(read_episodes(tmp_path / "table"))
+
+
+def test_a_list_of_another_length_is_named(tmp_path):
+    rows = [["0", "a", "1", str(step), cell] for step, cell in enumerate(["[1 2]", "[1 2]", "[1]"])]
+    with pytest.raises(InputError, match="row 4: action has 1 numbers, and most 2"):
+        read_episodes(saved(tmp_path, rows, ["episode", "task", "success", "step", "action"]))
+
+
+@pytest.mark.parametrize(
+    "column", [{"outcome": "Stopped"}, {"outcome": " ASSISTED"}, {"intervention": "True"}]
+)
+def test_an_episode_that_was_interfered_with_is_no_label(tmp_path, column):
+    pyarrow.csv.write_csv(with_columns(**column), tmp_path / "table.csv")
+    assert not read_episodes(tmp_path / "table.csv").unaided()
+
+
+def test_signals_are_read_and_other_columns_are_not(tmp_path):
+    table = with_columns(
+        eef_x=1.0,
+        eef_y=2.0,
+        eef_z=3.0,
+        gripper_width=0.08,
+        force_0=4.0,
+        force_1=5.0,
+        note_0="x",
+        camera_2=1.0,
+    )
+    pyarrow.csv.write_csv(table, tmp_path / "table.csv")
+    signals = read_episodes(tmp_path / "table.csv").episodes[0].signals
+    assert {name: rows[0].tolist() for name, rows in signals.items()} == {
+        "position": [1, 2, 3],
+        "gripper_width": [0.08],
+        "force": [4, 5],
+    }

@@ -1,3 +1,4 @@
+import doctest
 import re
 import shlex
 from pathlib import Path
@@ -5,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from vla_guard.cli import build_parser
+from vla_guard.core import space, tasks
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -14,9 +16,34 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
 
 
-def test_the_python_examples_run(capsys):
-    exec("\n".join(blocks(ROOT / "docs" / "guarding.md", "python")), {})
-    assert "since step" in capsys.readouterr().out
+def run_examples(*pages):
+    """The pages' Python blocks, in order, in one namespace. Blocks marked `py` are excerpts."""
+    names = {}
+    for page in pages:
+        exec("\n".join(blocks(ROOT / "docs" / page, "python")), names)
+    return names
+
+
+@pytest.mark.parametrize("page", ["guarding.md", "action-spaces.md"])
+def test_the_python_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert run_examples(page)["vla_guard"]
+
+
+def test_from_no_files_to_a_guard_that_stops_a_failure_and_on_to_a_score_of_ones_own(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = run_examples("recording.md")
+    assert names["guard"].verdict.alarm and names["guard"].verdict.step < 150
+    assert not names["play"](names["vla"], names["new_scene"], observe=lambda **signals: None)
+
+    exec("\n".join(blocks(ROOT / "docs" / "own-score.md", "python")), names)
+    assert names["guard"].scorer.kind == "probe" and names["guard"].verdict.alarm
+
+
+@pytest.mark.parametrize("module", [space, tasks])
+def test_the_docstrings_examples_run(module):
+    failed, tried = doctest.testmod(module)
+    assert tried and not failed
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -83,7 +83,8 @@ def read_step(
     """
     values = _read_array("action", action)
     if values.ndim != 1 or not values.size:
-        raise InputError(f"action must have shape (axes,), not {values.shape}.")
+        advice = " For chunks of actions, record and calibrate with chunk_steps." if values.ndim == 2 else ""
+        raise InputError(f"action must have shape (axes,), not {values.shape}.{advice}")
     nats = None
     if entropy is not None:
         entropies = _read_array("entropy", entropy)

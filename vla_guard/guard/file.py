@@ -155,6 +155,8 @@ def _read(path: Path) -> dict[str, Any]:
 def _parse(text: bytes) -> dict[str, Any]:
     if len(text) > MAX_BYTES:
         raise InputError(f"It is larger than {MAX_BYTES >> 20} MB")
+    if text.rstrip().endswith(b":"):
+        raise InputError("It is cut short")
     _check_size(text)
     content = yaml.load(text, yaml.CSafeLoader)
     if not isinstance(content, dict) or "format" not in content:

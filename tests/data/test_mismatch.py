@@ -1,0 +1,85 @@
+"""Actions written otherwise than calibration's are named as that, live and in files."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from scripts.synthetic import make_dataset
+from vla_guard import LIBERO, ActionSpace, InputError, calibrate, evaluate, read_episodes
+from vla_guard.episodes import Dataset
+
+CHANGES = {
+    "gripper 1 open, 0 closed": (lambda a: np.c_[a[:, :6], a[:, 6] < 0], "gripper command"),
+    "gripper +1 open": (lambda a: a * ([1] * 6 + [-1]), "gripper command"),
+    "gripper in metres": (lambda a: np.c_[a[:, :6], 0.08 * (a[:, 6] < 0)], "gripper command"),
+    "motion in metres": (lambda a: a * ([0.05] * 6 + [1]), "units seem to differ"),
+    "motion in millimetres": (lambda a: a * ([50] * 6 + [1]), "units seem to differ"),
+}
+
+
+def changed(data, change):
+    return Dataset([replace(episode, actions=change(episode.actions)) for episode in data.episodes])
+
+
+def first_reason(guard, episode):
+    guard.reset(episode.task)
+    for action in episode.actions:
+        guard.update(action)
+    return guard.verdict.reason or ""
+
+
+@pytest.fixture(scope="module")
+def guard():
+    return calibrate(make_dataset(48).without_entropy(), space=LIBERO).guard
+
+
+@pytest.mark.parametrize("name", CHANGES)
+def test_a_mismatch_is_a_fault_that_names_itself(guard, name):
+    change, words = CHANGES[name]
+    guard = guard.copy()
+    guard.threshold = np.inf
+    for episode in changed(make_dataset(8, seed=1), change).episodes:
+        assert words in first_reason(guard, episode)
+
+
+@pytest.mark.parametrize("name", [name for name in CHANGES if "0 closed" not in name])
+def test_evaluation_refuses_a_mismatch(guard, name):
+    change, words = CHANGES[name]
+    with pytest.raises(InputError, match=words):
+        evaluate(changed(make_dataset(16, seed=1), change), guard)
+
+
+def test_evaluation_converts_a_gripper_that_it_can_recognise(guard):
+    data = make_dataset(16, seed=1)
+    zero_one = changed(data, CHANGES["gripper 1 open, 0 closed"][0])
+    assert evaluate(zero_one, guard).results["steps_saved"] == evaluate(data, guard).results["steps_saved"]
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (lambda a: np.c_[20 + a[:, :6].cumsum(axis=0), a[:, 6]], "absolute targets"),
+        (CHANGES["gripper in metres"][0], "runs from 0 to 0.08"),
+        (lambda a: np.c_[a, a], "Axis 6 looks like a gripper"),
+    ],
+)
+def test_no_guard_is_fitted_to_undeclared_actions_of_another_kind(change, cause):
+    with pytest.raises(InputError, match=cause):
+        calibrate(changed(make_dataset(32).without_entropy(), change))
+
+
+def test_a_declared_gripper_must_fit_the_data():
+    with pytest.raises(InputError, match=r"the action space says 0\.08 is open"):
+        calibrate(make_dataset(32), space=ActionSpace(LIBERO.names, grippers={"gripper": (0.08, 0)}))
+
+
+@pytest.mark.parametrize("suite", ["libero_spatial", "libero_object", "libero_goal", "libero_10"])
+def test_real_episodes_raise_no_mismatch_until_their_units_change(reference, suite):
+    data = read_episodes(reference / "episodes" / f"{suite}.parquet")
+    guard = calibrate(replace(data, episodes=data.episodes[::2]), 0.1, method="timer").guard
+    guard.threshold = np.inf
+    held_out = Dataset(data.episodes[1::2])
+    assert not any(first_reason(guard, episode) for episode in held_out.episodes)
+    in_metres = changed(held_out, CHANGES["motion in metres"][0])
+    assert all("units" in first_reason(guard, episode) for episode in in_metres.episodes if episode.success)
