@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-DATA_HELP = "a run's folder, a folder of SAFE's CSV files, or a CSV or Parquet table"
+DATA_HELP = "a run's folder, a LeRobot data set, a folder of SAFE's CSV files, or a CSV or Parquet table"
 MAX_SELECTED = 100_000
 
 
@@ -77,6 +77,14 @@ def add_space(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_outcomes(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--outcomes",
+        help="how a LeRobot data set's episodes ended, where it does not say: success, failure, "
+        "failed=3,7-9 (and the rest succeeded), or a CSV file with the columns episode and success",
+    )
+
+
 def add_scores(parser: Any) -> None:
     parser.add_argument(
         "--score",
@@ -99,6 +107,7 @@ def add_fitting(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--no-entropy", action="store_true", help="use the actions alone")
     add_space(parser)
+    add_outcomes(parser)
     add_scores(parser)
     parser.add_argument("--seed", type=whole, default=0)
     add_json(parser)

@@ -22,6 +22,7 @@ class Dataset:
         entropy_from_safe: Whether SAFE's logger recorded the entropies.
         chunk_steps: For a policy that answers in chunks, how many actions of each were executed.
         notes: What the user should know of how they were read.
+        control_rate: Steps a second, if that was recorded.
     """
 
     episodes: list[Episode]
@@ -29,6 +30,7 @@ class Dataset:
     entropy_from_safe: bool = False
     chunk_steps: int | None = None
     notes: list[str] = field(default_factory=list)
+    control_rate: float | None = None
 
     @property
     def action_space(self) -> ActionSpace:

@@ -17,6 +17,7 @@ from vla_guard.episodes.record import Episode
 from vla_guard.episodes.run_folder import RunFolder
 from vla_guard.guard import Guard
 from vla_guard.policies.guarded import GuardedPolicy
+from vla_guard.scoring.scorer import positive
 
 
 class Recorder:
@@ -32,6 +33,7 @@ class Recorder:
             episode that it stopped does not pass for a failure. Wrapping one model with both says the same.
         features: Whether a wrapped model's last hidden state is recorded, as the signal `features`.
         chunk_steps: For a policy that answers in chunks, how many actions of each are executed.
+        control_rate: Steps a second, which an export as a LeRobot data set needs.
     """
 
     def __init__(
@@ -42,6 +44,7 @@ class Recorder:
         guard: Guard | None = None,
         features: bool = False,
         chunk_steps: int | None = None,
+        control_rate: float | None = None,
     ) -> None:
         if chunk_steps is not None and not (isinstance(chunk_steps, int) and chunk_steps > 0):
             raise InputError(f"chunk_steps must be a whole number above 0, not {chunk_steps!r}.")
@@ -53,7 +56,10 @@ class Recorder:
         self._model: ModelIdentity | None = None
         self._last_judged: Step | None = None
         settings = {"recorded_by": "Recorder"}
-        self._folder = RunFolder(Path(folder), settings, space=self.space, chunk_steps=chunk_steps)
+        rate = None if control_rate is None else positive("control_rate", control_rate)
+        self._folder = RunFolder(
+            Path(folder), settings, space=self.space, chunk_steps=chunk_steps, control_rate=rate
+        )
         self.space = self._folder.space
         if guard:
             self.follow(guard)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, PositiveFloat, ValidationError
 
 from vla_guard.core.errors import InputError
 from vla_guard.core.files import write_atomically
@@ -20,17 +20,20 @@ from vla_guard.episodes.episode_file import FORMAT, check_format, read_episode, 
 from vla_guard.episodes.record import Episode, Outcome
 
 RUN_FILE = "run.json"
+# Steps a second, in LIBERO and in the demo's scene.
+SIMULATORS_RATE = 20.0
 LIBRARIES = ("vla-guard", "numpy", "torch", "transformers", "timm", "mujoco", "robosuite", "hf-libero")
 
 
 class RunRecord(BaseModel):
-    """What run.json holds. Format 1 has no `space` and no `chunk_steps`."""
+    """What run.json holds. Format 1 has no `space`, `chunk_steps` or `control_rate`."""
 
     format: int
     settings: dict[str, Any]
     model: ModelIdentity | None
     space: dict[str, Any] | None = None
     chunk_steps: int | None = None
+    control_rate: PositiveFloat | None = None
     versions: dict[str, str]
 
 
@@ -42,6 +45,7 @@ class RunFolder:
         settings: All that decides an episode, as plain data.
         space: What the actions mean, if that is known.
         chunk_steps: For a policy that answers in chunks, how many actions of each are executed.
+        control_rate: Steps a second, if that is known.
     """
 
     def __init__(
@@ -51,6 +55,7 @@ class RunFolder:
         *,
         space: ActionSpace | None = None,
         chunk_steps: int | None = None,
+        control_rate: float | None = None,
     ) -> None:
         self.path = path
         if path.is_file() or (not (path / RUN_FILE).exists() and any(path.glob("[!.]*"))):
@@ -65,6 +70,10 @@ class RunFolder:
             self._record = self._written.model_copy(update={"format": FORMAT})
         if space:
             self.set_space(space)
+        if control_rate:
+            if self._record.control_rate not in (None, control_rate):
+                raise InputError(f"{path} holds a run at {self._record.control_rate:g} steps a second.")
+            self._record.control_rate = control_rate
         self._last_number: int | None = None
         path.mkdir(parents=True, exist_ok=True)
         self._lock = FileLock(path / ".lock", timeout=0, thread_local=False)
@@ -146,7 +155,9 @@ def read_run(path: Path) -> Dataset:
     if space is None and any(episode.scene for episode in episodes):
         # Format 1 did not store the space, and its simulators all had this one.
         space = LIBERO
-    return Dataset(episodes, space, chunk_steps=record.chunk_steps, notes=notes)
+    simulated = any(episode.scene for episode in episodes)
+    rate = record.control_rate or (SIMULATORS_RATE if simulated else None)
+    return Dataset(episodes, space, chunk_steps=record.chunk_steps, notes=notes, control_rate=rate)
 
 
 def read_record(path: Path) -> RunRecord:
