@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from vla_guard.core.space import BRIDGE, LIBERO, ActionSpace
     from vla_guard.core.verdict import Verdict
     from vla_guard.episodes import Recorder, read_episodes
-    from vla_guard.evaluation import evaluate
+    from vla_guard.evaluation.evaluating import evaluate
     from vla_guard.guard import Guard
     from vla_guard.rollout.runs import replay, run
     from vla_guard.scoring import WindowScorer, action_entropy
@@ -51,7 +51,7 @@ _HOMES = {
     "WindowScorer": "scoring",
     "action_entropy": "scoring",
     "calibrate": "calibration",
-    "evaluate": "evaluation",
+    "evaluate": "evaluation.evaluating",
     "read_episodes": "episodes",
     "replay": "rollout.runs",
     "run": "rollout.runs",

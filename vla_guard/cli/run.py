@@ -55,4 +55,4 @@ def main(args: argparse.Namespace) -> int:
             listener=progress,
             **options.playing_options(args),
         )
-    return playing.summarise(episodes, args.json)
+    return playing.summarise(episodes, args.json, args.guard, args.scores)

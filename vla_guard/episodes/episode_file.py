@@ -57,6 +57,7 @@ def write_episode(episode: Episode, path: Path) -> None:
         "error": episode.error,
         "ending": episode.ending,
         "seconds": episode.seconds,
+        "step_limit": episode.step_limit,
         "wide_signals": wide_signals,
     }
     content = pa.BufferOutputStream()
@@ -119,5 +120,6 @@ def _episode(about: dict[str, Any], table: pa.Table) -> Episode:
         error=about["error"],
         ending=about.get("ending"),
         seconds=about.get("seconds"),
+        step_limit=about.get("step_limit"),
         left_alone=about.get("left_alone"),
     )

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import Enum
 from functools import cached_property
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -80,6 +81,8 @@ class Episode:
         left_alone: Whether it was going to run to its end whatever its score. Only such episodes can set
             a threshold. None if nobody said; `settle_left_alone` then decides.
         model: The policy that played it, from its run's folder.
+        step_limit: The most steps that it was allowed, where that is known.
+        source: The run's folder, table or other data set that it was read from.
     """
 
     name: str | int
@@ -102,6 +105,8 @@ class Episode:
     seconds: float | None = None
     left_alone: bool | None = None
     model: ModelIdentity | None = None
+    step_limit: int | None = None
+    source: Path | None = None
 
     def __len__(self) -> int:
         return len(self.actions)

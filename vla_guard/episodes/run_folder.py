@@ -143,7 +143,7 @@ def read_run(path: Path) -> Dataset:
     record = read_record(path)
     episodes = _read_episodes(path)
     for episode in episodes:
-        episode.model = record.model
+        episode.model, episode.source = record.model, path
     crashed = sum(episode.outcome is Outcome.CRASHED for episode in episodes)
     faulty = sum(any(alarm.reason.startswith(FAULT) for alarm in episode.alarms) for episode in episodes)
     counts = {
