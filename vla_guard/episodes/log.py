@@ -133,7 +133,8 @@ class EpisodeLog:
             error=error,
             ending=self.ending,
             seconds=round(time.monotonic() - self._started, 3),
-            left_alone=False if self.stopped or self.assisted else self.left_alone,
+            # None stays None, so that `settle_left_alone` sees that this recording was interfered with.
+            left_alone=self.left_alone and not (self.stopped or self.assisted),
         )
         if any(row.entropy for row in rows):
             episode.entropy = _stack([row.entropy for row in rows], dof)
