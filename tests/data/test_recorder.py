@@ -167,3 +167,18 @@ def test_runs_of_two_models_make_no_guard_together(tmp_path):
     record(tmp_path / "second", make_dataset(16, seed=1).episodes, replace(MODEL, checkpoint="owner/second"))
     with pytest.raises(InputError, match="two models"):
         calibrate([tmp_path / "first", tmp_path / "second"])
+
+
+def test_successes_that_a_stopping_guard_let_through_set_no_threshold(tmp_path):
+    guard = Guard(TimerScorer(), 2)
+    with Recorder(tmp_path, guard=guard) as recorder:
+        for steps, left_alone in ((2, None), (3, None), (4, True)):
+            guard.reset()
+            recorder.start(task="a", left_alone=left_alone)
+            for _ in range(steps):
+                guard.update(MOVE)
+                recorder.add(MOVE)
+            recorder.end(success=steps != 3)
+    data = read_episodes(tmp_path)
+    assert [len(episode) for episode in data.unaided()] == [2, 4]
+    assert [len(episode) for episode in data.labelled()] == [4]
