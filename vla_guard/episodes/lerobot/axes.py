@@ -1,0 +1,101 @@
+"""Actions and states as named axes, whether a data set keeps each in one column or in several."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from vla_guard.core.actions import Array
+from vla_guard.core.errors import InputError
+from vla_guard.episodes.lerobot.frames import Frames
+from vla_guard.episodes.lerobot.metadata import Info
+
+# Each matches a whole column, or the beginning of one of its parts, such as `action.left_arm`.
+ACTION_COLUMN = re.compile(r"actions?(?:\.(?P<part>.+))?")
+STATE_COLUMN = re.compile(
+    r"(?:observations?\.)?states?(?:\.(?P<part>.+))?"
+    r"|(?:observation\.)?(?P<bare>(?:joint|gripper|ee|eef|cartesian)_pos(?:e|itions?)?)"
+)
+# What converters call an axis that they know nothing about.
+_PLACEHOLDER = re.compile(r"(motor|action|actions|state|dim|axis|a|s)?[ _.]?\d+")
+
+
+@dataclass
+class Axes:
+    """The actions, or the states, of every episode.
+
+    Attributes:
+        names: One for each axis. One that the data set does not name is `axis 3`, or `COLUMN.3`.
+        episodes: Each of shape (steps, axes).
+    """
+
+    names: list[str]
+    episodes: list[Array]
+
+    def select(self, names: Sequence[str]) -> "Axes":
+        chosen = [self.names.index(name) for name in names]
+        return Axes(list(names), [rows[:, chosen] for rows in self.episodes])
+
+    def values(self, axis: int) -> Array:
+        """One axis over all episodes, shape (steps,)."""
+        return np.concatenate([rows[:, axis] for rows in self.episodes])
+
+
+def is_placeholder(name: str) -> bool:
+    """Whether an axis's name is no more than its number."""
+    return bool(_PLACEHOLDER.fullmatch(name.lower()))
+
+
+def words(name: str) -> set[str]:
+    """The words of a name in any style.
+
+    >>> sorted(words("kLeftElbow.pos2"))
+    ['2', 'elbow', 'k', 'left', 'pos']
+    """
+    return {word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+", name)}
+
+
+def read_axes(pattern: re.Pattern[str], info: Info, episodes: Sequence[Frames]) -> Axes | None:
+    """The whole column that `pattern` matches or, if there is none, all its parts side by side."""
+    parts = {}
+    for column in dict.fromkeys([*info.features, *episodes[0]]):
+        match = pattern.fullmatch(column)
+        if match and all(column in frames and frames[column].ndim == 2 for frames in episodes):
+            parts[column] = match[match.lastgroup] if match.lastgroup else None
+    whole = sorted((column for column, part in parts.items() if part is None), key=_is_not_standard)
+    if not parts:
+        return None
+
+    names, tables = [], []
+    for column in whole[:1] or parts:
+        rows = [frames[column] for frames in episodes]
+        sizes = sorted({table.shape[1] for table in rows})
+        if len(sizes) > 1:
+            raise InputError(f"The column {column} does not have the same size in every episode: {sizes}.")
+        size = _first_of_chunk(rows) if pattern is ACTION_COLUMN else sizes[0]
+        names += _name_axes(info.axis_names(column, size), parts[column], size)
+        tables.append([table[:, :size] for table in rows])
+    return Axes(names, [np.hstack(columns) for columns in zip(*tables)])
+
+
+def _is_not_standard(column: str) -> bool:
+    return column not in ("action", "observation.state")
+
+
+def _name_axes(given: list[str] | None, part: str | None, size: int) -> list[str]:
+    if part is None:
+        return given or [f"axis {index}" for index in range(size)]
+    return [part] if size == 1 else [f"{part}.{name}" for name in given or range(size)]
+
+
+def _first_of_chunk(episodes: list[Array]) -> int:
+    """The size of one action. Some recorders save with each frame the actions of the next frames too."""
+    rows = max(episodes, key=len)
+    width = rows.shape[1]
+    if len(rows) < 3 or not np.ptp(rows, axis=0).any():
+        return width
+    for size in range(1, width // 2 + 1):
+        if width % size == 0 and np.array_equal(rows[:-1, size:], rows[1:, :-size]):
+            return size
+    return width
