@@ -1,15 +1,21 @@
 """Small data sets, saved in the ways that LeRobot and the converters around it save them."""
 
+import itertools
 import json
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from vla_guard import ActionSpace, Recorder
+
 STEPS = 60
 TASKS = ["put the cube in the box", "öffne die Schublade"]
 SO_MOTORS = ["shoulder_pan", "shoulder_lift", "elbow_flex", "wrist_flex", "wrist_roll", "gripper"]
 SO_NAMES = [f"{motor}.pos" for motor in SO_MOTORS]
+SO101 = ActionSpace(SO_NAMES, absolute=True, grippers={"gripper.pos": (100, 0)})
+# The steps of `corrected_run` that an export keeps, and those of them that the operator steered.
+KEPT, STEERED = [0, 1, 2, 3, 4, 5, 8, 9, 11, 12, 13, 15, 16, 17, 18, 19], [8, 9, 11, 15, 16]
 
 
 def targets(seed, dof, grippers=(), ends=(40.0, 1.0), scale=30.0):
@@ -78,3 +84,28 @@ def so101(root, count=4, extra=lambda index: {}, **options):
 def write(table, path):
     path.parent.mkdir(parents=True, exist_ok=True)
     pq.write_table(table, path)
+
+
+def corrected_run(folder, **options):
+    """A run whose steps count up from 0 in every action, state and frame's brightness.
+
+    Its episodes are a success, one with two corrections, a stopped one and a crash. Each letter is a
+    step of the policy, a wait or the operator.
+    """
+    drivers = {"p": "policy", "w": "waiting", "o": "operator"}
+    count = itertools.count()
+    with Recorder(folder, space=SO101, **{"control_rate": 30} | options) as recorder:
+        for task, steps, end in [
+            (TASKS[0], "pppp", {"success": True}),
+            (TASKS[1], "ppwwoowoppwoo", {"success": True}),
+            (TASKS[0], "ppp", {"success": False, "stopped": True}),
+            (TASKS[0], "pp", {"success": False, "error": "lost power"}),
+        ]:
+            recorder.start(task)
+            recorder.log.handoff = True
+            for letter, step in zip(steps, count):
+                image = np.full((24, 32, 3), 10 * step, np.uint8)
+                recorder.observe(image, joints=np.full(6, step - 0.5))
+                recorder.log.execute(np.full(6, step), drivers[letter])
+            recorder.end(**end)
+    return folder

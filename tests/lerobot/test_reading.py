@@ -4,11 +4,10 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
-from tests.lerobot.saved import SO_MOTORS, SO_NAMES, STEPS, TASKS, moves, save, so101, targets
+from tests.lerobot.saved import SO101, SO_MOTORS, SO_NAMES, STEPS, TASKS, moves, save, so101, targets
 from vla_guard import ActionSpace, InputError, read_episodes
 from vla_guard.episodes import Outcome
 
-SO101 = ActionSpace(SO_NAMES, absolute=True, grippers={"gripper.pos": (100, 0)})
 ALOHA_NAMES = [f"{side}_{joint}" for side in ("left", "right") for joint in [*"abcdef", "gripper"]]
 
 
@@ -119,6 +118,14 @@ def test_a_base_that_takes_speeds_is_never_passed_off_as_targets(tmp_path):
     names = [*(f"arm_{name}" for name in SO_NAMES), "x.vel", "y.vel", "theta.vel"]
     root = save(tmp_path, [targets(0, 9, [5])], names, robot="lekiwi_client")
     assert "['x.vel', 'y.vel', 'theta.vel'] are moves or speeds" in question(root)
+
+
+def test_jittery_targets_are_not_taken_for_moves(tmp_path):
+    action, state = np.random.default_rng(0).normal(0, 5, (STEPS, 6)), np.zeros((STEPS, 6))
+    for step in range(1, STEPS):
+        state[step] = (state[step - 1] + action[step - 1]) / 2
+    root = save(tmp_path, [{"action": action, "observation.state": state}], SO_NAMES, robot="so101")
+    assert read(root).space == SO101
 
 
 def test_a_name_that_the_state_belies_is_asked_about(tmp_path):

@@ -69,6 +69,7 @@ def _settled(data: Dataset, source: str | Path) -> Dataset:
     """Decide what only one recording as a whole can show, before it is joined with others."""
     for episode, left_alone in zip(data.episodes, settle_left_alone(data.episodes)):
         episode.left_alone = left_alone and episode.outcome not in (Outcome.STOPPED, Outcome.ASSISTED)
+        episode.source = Path(source)
     sizes = sorted({episode.dof for episode in data.episodes if len(episode)})
     if len(sizes) > 1:
         raise InputError(f"The episodes of {source} do not all have the same number of axes: {sizes}.")

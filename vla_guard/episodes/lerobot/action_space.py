@@ -23,6 +23,7 @@ _FORCE_WORDS = {"torque", "effort", "force"}
 _HAND_WORDS = {"cartesian", "ee", "eef", "end", "tcp"}
 # A target's correlation with the measured axis, and a move's with that axis's next change.
 FOLLOWS_TARGET, FOLLOWS_MOVE = 0.85, 0.5
+PULL_MARGIN = 0.05
 # A gripper's command and its width, which lags and is stopped by what it holds.
 FOLLOWS_GRIP = 0.4
 MIN_STEPS = 10
@@ -165,7 +166,11 @@ def _kind_by_state(commanded: Axes, measured: Axes) -> Kind | None:
     as_target, as_move = _correlation(commands, positions), _correlation(commands, changes)
     if as_target > FOLLOWS_TARGET and as_target > as_move:
         return "target"
-    return "move" if as_move > FOLLOWS_MOVE and as_move > 2 * abs(as_target) else None
+    # A jittery target foretells the next change too, but less well than its distance from the axis does.
+    as_pull = _correlation(commands - positions, changes)
+    goes_both_ways = commands.min() <= 0 <= commands.max()
+    is_move = goes_both_ways and as_move > max(FOLLOWS_MOVE, 2 * abs(as_target), as_pull - PULL_MARGIN)
+    return "move" if is_move else None
 
 
 def _gripper_ends(

@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -84,6 +84,15 @@ def ask_for_outcomes(unlabelled: list[int], episodes: Mapping[int, Frames]) -> s
         values = np.concatenate([frames[reward] for frames in episodes.values()])
         question += f" Its {reward} runs from {values.min():g} to {values.max():g}, which shows no outcome."
     return f"{question} {_HOW_TO_SAY}"
+
+
+def write_labels(path: Path, labels: Sequence[Label]) -> None:
+    """A file of outcomes, for episodes that count from 0."""
+    lines = ["episode,success,outcome,left_alone"]
+    for index, (success, outcome, left_alone) in enumerate(labels):
+        alone = "" if left_alone is None else int(left_alone)
+        lines.append(f"{index},{int(success)},{outcome.value if outcome else ''},{alone}")
+    path.write_text("\n".join(lines) + "\n")
 
 
 def _first_column(names: tuple[str, ...], episodes: Mapping[int, Frames]) -> str | None:

@@ -1,0 +1,86 @@
+import io
+import json
+
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+from PIL import Image
+
+from tests.lerobot.saved import KEPT, SO101, SO_NAMES, STEERED, TASKS, corrected_run
+from vla_guard import InputError, Recorder, read_episodes
+from vla_guard.episodes import Outcome
+from vla_guard.episodes.lerobot import export_lerobot, writer
+
+
+def brightness(root):
+    cells = pq.read_table(root / "data")["observation.images.image"].to_pylist()
+    return [round(np.mean(Image.open(io.BytesIO(cell["bytes"]))) / 10) for cell in cells]
+
+
+def steps(data):
+    return [episode.actions[:, 0].tolist() for episode in data.episodes]
+
+
+def test_a_run_reads_back_as_it_was_less_its_waits_and_crashes(tmp_path):
+    export = export_lerobot(corrected_run(tmp_path / "run"), tmp_path / "out")
+    data = read_episodes(tmp_path / "out")
+    assert (export.episodes, export.frames, len(export.notes)) == (3, len(KEPT), 2)
+    assert (data.space, data.control_rate) == (SO101, 30)
+    assert [episode.task for episode in data.episodes] == [TASKS[0], TASKS[1], TASKS[0]]
+    assert [e.outcome for e in data.episodes] == [Outcome.SUCCESS, Outcome.ASSISTED, Outcome.STOPPED]
+    recorded = read_episodes(tmp_path / "run").episodes[:3]
+    assert [e.left_alone for e in data.episodes] == [e.left_alone for e in recorded]
+    assert np.concatenate(steps(data)).tolist() == brightness(tmp_path / "out") == KEPT
+    assert np.concatenate([e.intervention for e in data.episodes]).tolist() == [s in STEERED for s in KEPT]
+    assert all(np.array_equal(e.signals["joints"], e.actions - 0.5) for e in data.episodes)
+    features = json.loads((tmp_path / "out/meta/info.json").read_text())["features"]
+    assert features["observation.state"]["names"] == SO_NAMES
+
+
+def test_each_correction_is_an_episode(tmp_path):
+    export_lerobot(corrected_run(tmp_path / "run"), tmp_path / "out", corrections_only=True)
+    assert steps(read_episodes(tmp_path / "out")) == [[8, 9, 11], [15, 16]]
+    assert brightness(tmp_path / "out") == STEERED
+
+
+def test_a_large_run_is_split_into_files_that_the_listing_finds(tmp_path, monkeypatch):
+    monkeypatch.setattr(writer, "DATA_FILE_MB", 0)
+    monkeypatch.setattr(writer, "FILES_PER_CHUNK", 2)
+    export_lerobot(corrected_run(tmp_path / "run"), tmp_path / "out")
+    for entry in pq.read_table(tmp_path / "out/meta/episodes").to_pylist():
+        name = writer.DATA_PATH.format(
+            chunk_index=entry["data/chunk_index"], file_index=entry["data/file_index"]
+        )
+        indices = pq.read_table(tmp_path / "out" / name)["index"].to_pylist()
+        assert indices == list(range(entry["dataset_from_index"], entry["dataset_to_index"]))
+
+
+def test_the_steps_of_a_chunk_share_its_frame(tmp_path):
+    with Recorder(tmp_path / "run", chunk_steps=3) as recorder:
+        recorder.start(TASKS[0])
+        for chunk in range(2):
+            image = np.full((8, 8, 3), 10 * chunk, np.uint8)
+            recorder.add(np.zeros((5, 7)), image=image, position=[chunk, 0, 0], gripper_width=0.0625)
+        recorder.end(success=False)
+    with pytest.raises(InputError, match="--fps"):
+        export_lerobot(tmp_path / "run", tmp_path / "out")
+    with pytest.raises(InputError, match="no successful episode"):
+        export_lerobot(tmp_path / "run", tmp_path / "out", fps=10, successes_only=True)
+    export = export_lerobot(tmp_path / "run", tmp_path / "out", fps=10)
+    assert export.notes == ["4 steps have no frame of their own, and repeat the one before."]
+    (episode,) = read_episodes(tmp_path / "out", space="libero").labelled()
+    assert brightness(tmp_path / "out") == episode.position[:, 0].tolist() == [0, 0, 0, 1, 1, 1]
+    assert set(episode.signals["gripper_width"].flat) == {0.0625}
+
+
+def test_nothing_is_overwritten_and_nothing_is_left_half_written(tmp_path):
+    run = corrected_run(tmp_path / "run")
+    with pytest.raises(InputError, match="left as it is"):
+        export_lerobot(run, run)
+    with Recorder(run) as recorder:
+        recorder.start(TASKS[0])
+        recorder.add(np.zeros(6), image=np.zeros((8, 8, 3), np.uint8))
+        recorder.end(success=True)
+    with pytest.raises(InputError, match="in one episode"):
+        export_lerobot(run, tmp_path / "out")
+    assert list(tmp_path.iterdir()) == [run]
