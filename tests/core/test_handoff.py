@@ -5,7 +5,8 @@ from hypothesis import strategies as st
 
 from vla_guard import Guard
 from vla_guard.handoff import Command, Control, Handoff, Request
-from vla_guard.handoff.switchboard import MOTION_LIFETIME, Switchboard
+from vla_guard.handoff.sticks import MOTION_LIFETIME
+from vla_guard.handoff.switchboard import Switchboard
 from vla_guard.scoring import TimerScorer
 
 GRASPING = [0.5] * 6 + [1.0]
@@ -100,8 +101,10 @@ def test_the_policy_moves_the_arm_only_without_an_alarm(commands):
 
 
 def driven_from_a_page():
-    switchboard = Switchboard()
-    rig = Rig(operator=switchboard).alarmed()
+    rig = None
+    switchboard = Switchboard(speed=1, clock=lambda: rig.now if rig else 0)
+    rig = Rig(operator=switchboard)
+    rig.alarmed()
     switchboard.receive("first", {"request": "take_over"})
     switchboard.receive("first", {"motion": [1, 0, 0, 0, 0, 0]})
     assert rig.step()[0] == 1
@@ -110,7 +113,7 @@ def driven_from_a_page():
 
 def test_one_page_has_control_at_a_time():
     switchboard, rig = driven_from_a_page()
-    for message in ({"request": "take_over"}, {"request": "hand_back"}, {"grip": "open"}):
+    for message in ({"request": "take_over"}, {"request": "hand_back"}, {"grip": "gripper"}):
         switchboard.receive("second", message)
     switchboard.leave("second")
     assert rig.step() == [1, 0, 0, 0, 0, 0, 1]
@@ -124,6 +127,6 @@ def test_a_page_that_leaves_pauses_the_arm():
 
 
 def test_a_stalled_link_stops_the_arm():
-    switchboard, rig = driven_from_a_page()
-    switchboard._moved_at -= MOTION_LIFETIME
+    _, rig = driven_from_a_page()
+    rig.now += MOTION_LIFETIME
     assert rig.step() == HOLDING

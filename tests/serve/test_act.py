@@ -1,6 +1,6 @@
 """The /act server on loopback, with clients that encode by json-numpy itself."""
 
-import math
+import re
 import subprocess
 import sys
 import threading
@@ -12,13 +12,16 @@ import httpx
 import json_numpy
 import numpy as np
 import pytest
+from starlette.testclient import TestClient
 
 from scripts.serve_load import CLIENTS, replies, script
 from vla_guard import Guard, WindowScorer, openvla, read_episodes
+from vla_guard.core.space import BRIDGE, LIBERO
 from vla_guard.episodes.run_folder import RunFolder
 from vla_guard.handoff import web
+from vla_guard.policies.tokens import ActionTokens
 from vla_guard.scoring import TimerScorer
-from vla_guard.serve import ActServer
+from vla_guard.serve import Settings, model_server
 from vla_guard.serve.wire import MAX_BODY
 from vla_guard.sim.suites import checkpoint_location
 
@@ -36,8 +39,9 @@ def serve(model):
     """Starts a server whose guard, unless given, alarms at each episode's third action."""
     with ExitStack() as stack:
 
-        def start(guard=None, **options):
-            server = ActServer(model, guard or Guard(TimerScorer(), 2), **options)
+        def start(guard=None, on_alarm=None, space=None, **options):
+            settings = Settings(guard or Guard(TimerScorer(), 2), on_alarm, space)
+            server = model_server(model, settings, **options)
             listener, runner = web.listen("127.0.0.1", 0), web.server_for(server.app)
             threading.Thread(target=runner.run, args=([listener],), daemon=True).start()
             stack.callback(setattr, runner, "should_exit", True)
@@ -73,15 +77,61 @@ def test_no_action_follows_an_alarm_whatever_the_callback_does(serve, callback):
     assert not any("__numpy__" in answer.text for answer in answers[2:])
 
 
-def test_an_unnamed_clients_episode_begins_with_a_new_instruction_or_a_silence(serve):
-    client = serve(episode_gap=30)
+def test_a_refusal_says_how_to_go_on_and_a_new_instruction_clears_nothing(serve):
+    client = serve()
     assert statuses(client, 3) == [200, 200, 409]
-    assert statuses(client, 1, instruction=TASK.upper()) == [409]
-    assert statuses(client, 1, instruction="put the blue block on the plate") == [200]
-    for session in client.server.robots._sessions.values():
-        session.seen_at -= 31
-    assert len(client.server.robots) == 0
+    assert statuses(client, 1, instruction=TASK.upper() + ".") == [409]
+    refusal = act(client, instruction="put the blue block on the plate")
+    assert refusal.status_code == 409 and refusal.json()["verdict"]["alarm"]
+    body = re.search(r"POST /reset with (\{.*?\})", refusal.json()["error"])[1]
+    assert client.post("/reset", content=body).json() == {"ended": True}
     assert statuses(client, 1) == [200]
+
+
+def test_an_unmodified_client_is_named_by_its_url(serve):
+    client = serve()
+    assert statuses(client, 3, path="/act?robot=left") == [200, 200, 409]
+    assert statuses(client, 1, path="/act?robot=right") == [200]
+    client.post("/reset?robot=left")
+    assert statuses(client, 1, path="/act?robot=left") == [200]
+
+
+@pytest.mark.parametrize("space", [None, LIBERO, BRIDGE], ids=["none", "libero", "bridge"])
+def test_a_hold_has_the_models_own_gripper_whatever_the_guard_reads(serve, space):
+    client = serve(on_alarm="handoff", space=space)
+    actions = [json_numpy.loads(act(client).text) for _ in range(4)]
+    assert actions[1][:6].any()
+    assert [action.tolist() for action in actions[2:]] == [[0] * 6 + [round(actions[1][6])]] * 2
+
+
+def test_logging_an_alarm_changes_no_reply(serve):
+    client = serve(on_alarm="log")
+    assert len({act(client).text for _ in range(4)}) == 1
+    assert act(client, verdict=True).json()["verdict"]["alarm"]
+
+
+def test_a_request_carries_signals(serve, tmp_path):
+    with RunFolder(tmp_path, {}) as folder:
+        client = serve(record=folder)
+        act(client, position=np.float32([1, 2, 3]), gripper_width=0.5, signals={"force": [4, 5]})
+        client.post("/outcome", json={"success": True})
+    (episode,) = read_episodes(tmp_path).episodes
+    signals = {name: rows.tolist() for name, rows in episode.signals.items()}
+    assert signals == {"position": [[1, 2, 3]], "gripper_width": [[0.5]], "force": [[4, 5]]}
+
+
+def test_a_fault_spoils_only_its_own_episode_of_an_unguarded_recording(model, tmp_path, monkeypatch):
+    with RunFolder(tmp_path, {}) as folder:
+        client = TestClient(model_server(model, Settings(), record=folder).app)
+        for fault in (None, "a stray token", None):
+            act(client)
+            with monkeypatch.context() as patch:
+                patch.setattr(ActionTokens, "fault", lambda *_, fault=fault: fault)
+                assert statuses(client, 1) == [409 if fault else 200]
+            client.post("/outcome", json={"success": not fault})
+            client.post("/reset")
+    dataset = read_episodes(tmp_path)
+    assert (len(dataset.episodes), len(dataset.labelled())) == (3, 2)
 
 
 def test_named_robots_have_their_own_guards_and_resets(serve):
@@ -95,7 +145,7 @@ def test_named_robots_have_their_own_guards_and_resets(serve):
 
 def test_reported_episodes_can_calibrate(serve, cli, tmp_path):
     with RunFolder(tmp_path / "run", {}) as folder:
-        client = serve(Guard(TimerScorer(), math.inf), record=folder)
+        client = serve(on_alarm="log", record=folder)
         for steps, success in ((2, True), (3, True), (5, False)):
             statuses(client, steps, robot="arm")
             assert client.post("/outcome", json={"robot": "arm", "success": success}).status_code == 200
@@ -115,9 +165,13 @@ def test_reported_episodes_can_calibrate(serve, cli, tmp_path):
         (json_numpy.dumps({"image": IMAGE / 255, "instruction": TASK}), 400),
         (json_numpy.dumps({"image": IMAGE, "instruction": TASK}).replace("|u1", "|O"), 400),
         (json_numpy.dumps({"image": IMAGE, "instruction": TASK, "unnorm_key": "bridge_orig"}), 400),
+        (json_numpy.dumps({"image": IMAGE, "instruction": ""}), 400),
+        (json_numpy.dumps({"image": IMAGE, "instruction": TASK, "position": [1, 2]}), 400),
+        (json_numpy.dumps({"image": IMAGE, "instruction": TASK, "joints": "straight"}), 400),
+        (json_numpy.dumps({"image": IMAGE, "instruction": TASK, "signals": {"image": 1}}), 400),
         (iter([b" " * (MAX_BODY + 1)]), 413),
     ],
-    ids=range(9),
+    ids=range(13),
 )
 def test_a_bad_request_has_a_real_status_and_is_no_step(serve, content, status):
     client = serve()
@@ -152,11 +206,11 @@ def test_waiting_clients_share_a_forward_pass_and_get_their_own_rows(serve, mode
     images, sizes, act_on = [IMAGE // (n + 1) for n in range(4)], [], model.act
     expected = [act_on([image], [TASK])[0].entropy for image in images]
 
-    def slowly(images, *arguments):
+    def slowly(images, *arguments, **options):
         sizes.append(len(images))
         while len(sizes) == 1 and len(client.server.robots) < 4:
             time.sleep(0.01)
-        return act_on(images, *arguments)
+        return act_on(images, *arguments, **options)
 
     monkeypatch.setattr(model, "act", slowly)
     client = serve(batch_size=4)

@@ -17,7 +17,7 @@ from vla_guard.episodes.log import Driver, EpisodeLog
 from vla_guard.episodes.recorder import Recorder
 from vla_guard.guard import Guard
 from vla_guard.handoff.layout import Layout
-from vla_guard.handoff.operator import Command, Control, Operator, Request, Situation
+from vla_guard.handoff.operator import Command, Control, Display, Operator, Request, Situation
 from vla_guard.handoff.supervisor import Supervisor
 from vla_guard.scoring.scorer import positive
 
@@ -57,6 +57,8 @@ class Handoff(Supervisor):
         self.operator = operator
         self.timeout = positive("timeout", timeout)
         self._clock = clock
+        self._display = operator if isinstance(operator, Display) else None
+        self._fastest: Array | None = None
         guard.declare_space(as_space(space))
         super().__init__(guard, recorder=recorder)
         self.reset(guard.task)
@@ -80,6 +82,22 @@ class Handoff(Supervisor):
                 raise InputError(f"last_action must have shape (dof,), not {self.last_action.shape}.")
             self._learn_from(self.last_action)
 
+    def situation(self) -> Situation:
+        """How things stand, for an operator or a page."""
+        needed = self.control in (Control.PAUSED, Control.HUMAN)
+        return Situation(
+            control=self.control,
+            verdict=self.guard.verdict,
+            task=self.guard.task,
+            step=self.steps,
+            space=self.space,
+            hold=self.space.hold(self.last_action),
+            episode=self._episode,
+            seconds_left=self._heard_at + self.timeout - self._clock() if needed else None,
+            ending=self.ending,
+            fastest=self._fastest,
+        )
+
     def _begin(self, log: EpisodeLog | None) -> None:
         super()._begin(log)
         self.space = self.guard.space or ActionSpace.assume(self.guard.dof or len(AXES))
@@ -88,33 +106,32 @@ class Handoff(Supervisor):
         self._heard_at = self._clock()
         self._taking_over = False
         self._steered = False
+        self._policy_drove = False
         self._policy_actions: deque[Array] = deque(maxlen=_HISTORY)
 
     def _heed_alarm(self) -> None:
         if self.control is Control.AUTONOMOUS and self.guard.verdict.alarm:
             self.control = Control.PAUSED
             self._heard_at = self._clock()
+            self._show()
+
+    def _show(self) -> None:
+        if self._display:
+            self._display.show(self.situation())
 
     def _consult(self, image: Array | None, layout: Layout | None) -> None:
         if self.log is not None:
             self.log.handoff = True
-        situation = Situation(
-            control=self.control,
-            verdict=self.guard.verdict,
-            task=self.guard.task,
-            step=self.steps,
-            space=self.space,
-            hold=self.space.hold(self.last_action),
-            image=image,
-            layout=layout,
-        )
-        command = self.operator.poll(situation)
+        command = self.operator.poll(self.situation()._replace(image=image, layout=layout))
         self._command = command or Command()
         if self.control is Control.ABORTED:
             return
         if command is not None:
             self._heard_at = self._clock()
+        before = self.control
         self._follow(self._command.request or (Request.TAKE_OVER if self._taking_over else None))
+        if self.control is not before:
+            self._show()
         needed = self.control in (Control.PAUSED, Control.HUMAN)
         if needed and self._clock() - self._heard_at > self.timeout:
             self._abort(NOBODY_ANSWERED)
@@ -141,10 +158,12 @@ class Handoff(Supervisor):
         self.ending = ending
         if self.log is not None:
             self.log.stop(ending)
+        self._show()
 
     def _choose(self, proposed: Array | None) -> tuple[Array | None, Driver]:
         if proposed is not None:
             self._learn_from(proposed)
+        self._note_speed(proposed if self.control is Control.AUTONOMOUS else None)
         if self.control in (Control.AUTONOMOUS, Control.ABORTED):
             return super()._choose(proposed)
         self.guard.interrupted = True
@@ -167,6 +186,19 @@ class Handoff(Supervisor):
                 self._check_gripper_is_known()
         action = self.space.steer(hold, motion, grip)
         return action if is_usable(action.tolist()) else hold
+
+    def _note_speed(self, action: Array | None) -> None:
+        """Keep the policy's largest moves. `action` is the policy's, or None if another is executed."""
+        follows_policy, self._policy_drove = self._policy_drove, action is not None
+        if action is None:
+            return
+        move = action[self.space.motion_axes]
+        if self.space.absolute:
+            # The jump from where a person left the arm says nothing of the policy's speed.
+            if not follows_policy or self.last_action is None:
+                return
+            move = move - self.last_action[self.space.motion_axes]
+        self._fastest = np.abs(move) if self._fastest is None else np.maximum(self._fastest, np.abs(move))
 
     def _learn_from(self, action: Array) -> None:
         """Hold an assumed space against what the policy really sends."""

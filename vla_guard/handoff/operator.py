@@ -1,7 +1,7 @@
 """What an operator sees, and what it may answer."""
 
 from enum import Enum
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, runtime_checkable
 
 from numpy.typing import ArrayLike
 
@@ -21,6 +21,8 @@ class Control(str, Enum):
 
 
 class Request(str, Enum):
+    """A change of control that an operator asks for."""
+
     PAUSE = "pause"
     TAKE_OVER = "take_over"
     HAND_BACK = "hand_back"
@@ -39,6 +41,10 @@ class Situation(NamedTuple):
         hold: The action that changes nothing, shape (dof,), if one is known.
         image: RGB, shape (height, width, 3).
         layout: The true poses, in a simulator.
+        episode: The same object throughout an episode, and another in the next.
+        seconds_left: Until a needed operator's silence aborts the episode.
+        ending: Why the episode was cut short, once it is.
+        fastest: The policy's largest move so far on each motion axis, shape (motion axes,).
     """
 
     control: Control
@@ -49,6 +55,10 @@ class Situation(NamedTuple):
     hold: Array | None
     image: Array | None = None
     layout: Layout | None = None
+    episode: object = None
+    seconds_left: float | None = None
+    ending: str | None = None
+    fastest: Array | None = None
 
     @property
     def closed(self) -> dict[str, bool]:
@@ -80,5 +90,15 @@ class Command(NamedTuple):
 
 
 class Operator(Protocol):
+    """Whoever takes the arm after an alarm: a person at a page, or a script."""
+
     def poll(self, situation: Situation) -> Command | None:
         """Called at every step, also while the policy drives. Return at once, with None for silence."""
+
+
+@runtime_checkable
+class Display(Protocol):
+    """An operator that also wants to see each change at once, and not only at the next step."""
+
+    def show(self, situation: Situation) -> None:
+        """Called after an alarm, a change of control and an abort. Return at once."""

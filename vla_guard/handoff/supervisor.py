@@ -6,14 +6,15 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from vla_guard.core.actions import Array
+from vla_guard.core.actions import AXES, Array
 from vla_guard.core.errors import InputError
+from vla_guard.core.space import ActionSpace
 from vla_guard.core.step import Signals, Step, read_signals
 from vla_guard.episodes.log import Driver, EpisodeLog
 from vla_guard.episodes.recorder import Recorder
 from vla_guard.guard import Guard
 from vla_guard.handoff.layout import Layout
-from vla_guard.handoff.operator import Control
+from vla_guard.handoff.operator import Control, Situation
 
 OnAlarm = Literal["log", "stop"]
 
@@ -60,6 +61,13 @@ class Supervisor:
     @property
     def log(self) -> EpisodeLog | None:
         return self._recorder.log if self._recorder else self._log
+
+    def situation(self) -> Situation:
+        """How things stand, for an operator or a page."""
+        space = self.guard.space or ActionSpace.assume(self.guard.dof or len(AXES))
+        return Situation(
+            self.control, self.guard.verdict, self.guard.task, self.steps, space, None, episode=self._episode
+        )
 
     def step(
         self,
@@ -145,6 +153,7 @@ class Supervisor:
         self.steps = 0
         self.last_action: Array | None = None
         self._log = log
+        self._episode = object()
         self._signals = {}
 
     def _execute(self, proposed: Array | None) -> Array | None:

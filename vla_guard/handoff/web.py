@@ -11,6 +11,7 @@ from starlette.types import ASGIApp
 from vla_guard.core.errors import SetupError
 
 MAX_CONNECTIONS = 256
+MAX_PAGE_MESSAGE = 8192
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -37,7 +38,8 @@ def has_token(connection: HTTPConnection, token: str) -> bool:
     return secrets.compare_digest(given.encode(), token.encode())
 
 
-def server_for(app: ASGIApp) -> uvicorn.Server:
+def server_for(app: ASGIApp, max_message: int = MAX_PAGE_MESSAGE) -> uvicorn.Server:
+    """A server for `app` that takes websocket messages of up to `max_message` bytes."""
     config = uvicorn.Config(
         app,
         # The access log would print the token, and a client must not choose the address it is known by.
@@ -45,7 +47,9 @@ def server_for(app: ASGIApp) -> uvicorn.Server:
         proxy_headers=False,
         log_level="warning",
         limit_concurrency=MAX_CONNECTIONS,
-        ws_max_size=4096,
+        ws_max_size=max_message,
+        # Pictures are compressed already.
+        ws_per_message_deflate=False,
         ws_ping_interval=2,
         ws_ping_timeout=5,
         timeout_graceful_shutdown=2,

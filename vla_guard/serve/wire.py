@@ -7,21 +7,48 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from starlette.exceptions import HTTPException
-from starlette.requests import Request
+from starlette.requests import HTTPConnection, Request
 
 from vla_guard.core.actions import Array
+from vla_guard.core.step import ARM_STATE
+from vla_guard.serve.answers import Caller
 
 # A 4K colour image in base64 fits.
 MAX_BODY = 40 << 20
 MAX_TEXT = 500
 MAX_SIDE = 8192
+MAX_SIGNALS = 32
 
 
 class Body(NamedTuple):
-    """`wrapped` says that it came as {"encoded": "..."}, and that the reply must be a string too."""
+    """A request's JSON. Each method reads one field, and refuses a wrong one with status 400.
+
+    Attributes:
+        fields: By name.
+        wrapped: Whether it came as {"encoded": "..."}, so that the reply must be a string too.
+        content: The bytes as they came.
+    """
 
     fields: dict[str, Any]
     wrapped: bool
+    content: bytes = b""
+
+    def caller(self, connection: HTTPConnection) -> Caller:
+        return caller_of(connection, self.text("robot"))
+
+    def whole_number(self, name: str) -> int | None:
+        value = self.fields.get(name)
+        if value is not None and (type(value) is not int or value < 0):
+            raise HTTPException(400, f"{name} must be a whole number.")
+        return value
+
+    def signals(self) -> dict[str, Any]:
+        """The arm's state, in fields of its own, and any other signals, in the field `signals`."""
+        others = self.fields.get("signals") or {}
+        if not isinstance(others, dict) or len(others) > MAX_SIGNALS:
+            raise HTTPException(400, f"signals must be an object with up to {MAX_SIGNALS} named arrays.")
+        given = {name: self.fields.get(name) for name in ARM_STATE} | others
+        return {name: decode_array(name, value) for name, value in given.items() if value is not None}
 
     def text(self, name: str, required: bool = False) -> str | None:
         value = self.fields.get(name)
@@ -66,10 +93,34 @@ async def read_body(request: Request) -> Body:
         if len(content) > MAX_BODY:
             raise too_large
     fields = _parse(content or b"{}")
-    return Body(_parse(fields["encoded"]), True) if fields.keys() == {"encoded"} else Body(fields, False)
+    wrapped = fields.keys() == {"encoded"}
+    return Body(_parse(fields["encoded"]) if wrapped else fields, wrapped, bytes(content))
+
+
+def caller_of(connection: HTTPConnection, name: str | None = None) -> Caller:
+    """Who sent a request. `name` is from its body; an unmodified client can only put ?robot= in its URL."""
+    in_url = connection.query_params.get("robot")
+    if in_url and len(in_url) > MAX_TEXT:
+        raise HTTPException(400, f"robot must be text of 1 to {MAX_TEXT} characters.")
+    address = connection.client.host if connection.client else ""
+    return Caller(address, name or in_url or None, resets=name is not None)
+
+
+def decode_array(name: str, value: Any) -> Array:
+    """The numbers in the field `name`: one number, a list, or a json-numpy object."""
+    try:
+        if not isinstance(value, dict):
+            return np.array(value, dtype=np.float64)
+        dtype = np.dtype(str(value["dtype"]))
+        if dtype.kind not in "fiub":
+            raise TypeError(dtype)
+        return np.frombuffer(base64.b64decode(value["__numpy__"]), dtype).reshape(value["shape"])
+    except (KeyError, TypeError, ValueError, OverflowError, SyntaxError) as error:
+        raise HTTPException(400, f"{name} must be numbers, in a list or encoded by json-numpy.") from error
 
 
 def encode_array(array: Array) -> dict[str, Any]:
+    """As json-numpy does."""
     return {
         "__numpy__": base64.b64encode(array.tobytes()).decode(),
         "dtype": array.dtype.str,
