@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from vla_guard.core.space import BRIDGE, LIBERO, ActionSpace
     from vla_guard.core.verdict import Verdict
     from vla_guard.episodes import Recorder, read_episodes
+    from vla_guard.episodes.lerobot import export_lerobot
     from vla_guard.evaluation.evaluating import evaluate
     from vla_guard.guard import Guard
     from vla_guard.rollout.runs import replay, run
@@ -33,6 +34,7 @@ __all__ = [
     "action_entropy",
     "calibrate",
     "evaluate",
+    "export_lerobot",
     "openvla",
     "read_episodes",
     "replay",
@@ -52,6 +54,7 @@ _HOMES = {
     "action_entropy": "scoring",
     "calibrate": "calibration",
     "evaluate": "evaluation.evaluating",
+    "export_lerobot": "episodes.lerobot",
     "read_episodes": "episodes",
     "replay": "rollout.runs",
     "run": "rollout.runs",

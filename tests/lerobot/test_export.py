@@ -84,3 +84,10 @@ def test_nothing_is_overwritten_and_nothing_is_left_half_written(tmp_path):
     with pytest.raises(InputError, match="in one episode"):
         export_lerobot(run, tmp_path / "out")
     assert list(tmp_path.iterdir()) == [run]
+
+
+def test_the_command(cli, tmp_path):
+    corrected_run(tmp_path / "run")
+    done = cli("export", "run", "--out", "sets/out", "--corrections-only", "--camera", "front", "--json")
+    assert (done.json["episodes"], done.json["frames"]) == (2, 5)
+    assert "observation.images.front" in pq.read_table(tmp_path / "sets/out/data").column_names
