@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from vla_guard.core.actions import OPEN, Array, hold_still
-from vla_guard.sim.graphics import import_robosuite
+from vla_guard.sim.graphics import import_robosuite, start_display
 from vla_guard.sim.libero_package import import_libero, package_folder
 
 
@@ -16,7 +16,8 @@ class StockLibero:
 
     def __init__(self, suite: str, task_id: int) -> None:
         import_robosuite()
-        import_libero()
+        start_display(gpu=None)
+        import_libero(suite=suite)
         from libero.libero.benchmark import get_benchmark
         from libero.libero.envs import OffScreenRenderEnv
 

@@ -1,28 +1,27 @@
-"""What is installed, what is wrong, and the command that mends it."""
+"""What is installed, what is wrong, and the command that mends it.
 
-import subprocess
-import sys
+Each finding comes from running what `run` would run: a kernel, a model, a rendered scene.
+"""
+
+import warnings
 from collections.abc import Iterator
+from pathlib import Path
 from typing import NamedTuple
 
-from vla_guard.core.errors import SetupError
+import numpy as np
+
+from vla_guard import openvla
+from vla_guard.core.errors import SetupError, VlaGuardError
 from vla_guard.core.versions import GOOD_MUJOCO, installed, mujoco_problem, transformers_problem
-from vla_guard.sim.graphics import INSTALL_COMMAND, check_libraries
-from vla_guard.sim.libero_package import ASSETS_VARIABLE, local_assets
+from vla_guard.sim import libero_package
+from vla_guard.sim.suites import DEMO, SUITES, checkpoint_location
+from vla_guard.sim.trial import try_simulator
 
 OK, NOTE, PROBLEM = "ok", "note", "problem"
-MODEL_GB = 16
-_GL_PROBE = """
-import os, sys
-if sys.platform == "linux":
-    os.environ.setdefault("MUJOCO_GL", "egl")
-import mujoco
-from OpenGL import GL
-context = mujoco.GLContext(8, 8)
-context.make_current()
-print(GL.glGetString(GL.GL_RENDERER).decode())
-context.free()
-"""
+PARAMETERS_7B = 7_541_237_184
+# The suites that have an official checkpoint.
+LIBERO_SUITES = [name for name, suite in SUITES.items() if suite.checkpoint and name != DEMO]
+SOFTWARE_RENDERERS = ("llvmpipe", "softpipe")
 
 
 class Finding(NamedTuple):
@@ -33,64 +32,119 @@ class Finding(NamedTuple):
     detail: str
 
 
-def examine() -> Iterator[Finding]:
-    if not (installed("torch") and (transformers := installed("transformers")) and installed("timm")):
-        yield Finding("model", NOTE, 'Not installed. To load OpenVLA, run: pip install ".[model]"')
+def examine(device: str | None = None, assets: Path | None = None) -> Iterator[Finding]:
+    """The findings, as they come.
+
+    Args:
+        device: As for `run`. By default the first GPU, whose absence is then only a note.
+        assets: As for `run`.
+    """
+    gpu = None
+    transformers = installed("transformers")
+    if transformers and installed("torch") and installed("timm"):
+        try:
+            finding, gpu = _gpu(device)
+        except (ImportError, OSError, RuntimeError) as error:
+            finding = _broken("GPU", error, "model")
+        yield finding
+        yield _decoding(gpu)
+        yield _transformers(transformers)
     else:
-        yield _gpu()
-        problem = transformers_problem(transformers)
-        advice = (
-            f": {problem}. vla_guard.openvla.load works; for that class, pip install transformers==4.40.1"
-        )
-        yield Finding("transformers", NOTE if problem else OK, transformers + (advice if problem else ""))
-    if not (installed("robosuite") and (mujoco := installed("mujoco"))):
+        yield Finding("model", NOTE, 'Not installed. To load OpenVLA, run: pip install ".[model]"')
+    mujoco = installed("mujoco")
+    if not (mujoco and installed("robosuite")):
         yield Finding("simulator", NOTE, 'Not installed. For run, replay and demo, run: pip install ".[sim]"')
         return
-    if problem := mujoco_problem(mujoco):
-        yield Finding("MuJoCo", PROBLEM, f"{problem}. Run: pip install mujoco=={GOOD_MUJOCO}")
-    else:
-        yield Finding("MuJoCo", OK, mujoco)
-    yield _graphics()
-    yield _assets()
+    yield _mujoco(mujoco)
+    graphics = _graphics(gpu)
+    yield graphics
+    if graphics.status != PROBLEM:
+        yield _libero(assets, gpu)
 
 
-def _gpu() -> Finding:
+def _broken(subject: str, error: Exception, extra: str) -> Finding:
+    if isinstance(error, VlaGuardError):
+        return Finding(subject, PROBLEM, str(error))
+    cause = f"{type(error).__name__}: {error}".partition("\n")[0]
+    return Finding(subject, PROBLEM, f'{cause}. Try: pip install --force-reinstall ".[{extra}]"')
+
+
+def _gpu(name: str | None) -> tuple[Finding, int | None]:
+    """The finding, and the GPU's number if it works."""
     import torch
 
-    if not torch.cuda.is_available():
-        cause = (
-            "no driver or device answers (see nvidia-smi)" if torch.version.cuda else "it is a CPU-only build"
-        )
-        return Finding("GPU", NOTE, f"None for PyTorch {torch.__version__}: {cause}. The demo needs none.")
-    free, total = (size / 2**30 for size in torch.cuda.mem_get_info())
-    detail = f"{torch.cuda.get_device_name()}, {free:.0f} of {total:.0f} GB free"
-    if free < MODEL_GB:
-        return Finding(
-            "GPU", PROBLEM, f"{detail}. OpenVLA-7B needs {MODEL_GB} GB; nvidia-smi shows what holds it."
-        )
-    return Finding("GPU", OK, detail)
+    from vla_guard.openvla import devices
 
-
-def _graphics() -> Finding:
     try:
-        check_libraries()
+        device = devices.check_device(name or "cuda")
+    except devices.NoGpu as error:
+        detail = f"None for PyTorch {torch.__version__}: {error.cause}. The demo needs none."
+        return Finding("GPU", PROBLEM if name else NOTE, detail), None
+    if device.type != "cuda":
+        return Finding("GPU", NOTE, f"Not tried, since the device is {device}."), None
+    dtype = devices.choose_dtype(None, device)
+    devices.check_room(device, dtype, PARAMETERS_7B)
+    free = devices.free_memory(device) / devices.GB
+    detail = f"{torch.cuda.get_device_name(device)}, {free:.0f} GB free, {devices.dtype_name(dtype)}"
+    return Finding("GPU", OK, detail), devices.device_index(device)
+
+
+def _decoding(gpu: int | None) -> Finding:
+    """Loading the demo's policy compiles, captures and checks what the 7B model would, in small."""
+    device = "cpu" if gpu is None else f"cuda:{gpu}"
+    try:
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            model = openvla.load(checkpoint_location(DEMO), device)
+            model.predict_action(**model.processor("Out:", np.zeros((8, 8, 3), np.uint8)))
+    except Exception as error:
+        return _broken("decoding", error, "model")
+    fallbacks = [str(each.message) for each in caught if str(each.message).startswith("Decoding by")]
+    if fallbacks:
+        advice = "Compiling needs a C compiler and Python's headers: sudo apt-get install -y gcc python3-dev"
+        return Finding("decoding", NOTE, f"{fallbacks[0]}. {advice if 'compiled' in fallbacks[0] else ''}")
+    return Finding("decoding", OK, f"{model.decoding_way} on {device}")
+
+
+def _transformers(version: str) -> Finding:
+    problem = transformers_problem(version)
+    if not problem:
+        return Finding("transformers", OK, version)
+    advice = "vla_guard.openvla.load works; for that class, pip install transformers==4.40.1"
+    return Finding("transformers", NOTE, f"{version}: {problem}. {advice}")
+
+
+def _mujoco(version: str) -> Finding:
+    problem = mujoco_problem(version)
+    if problem:
+        return Finding("MuJoCo", PROBLEM, f"{problem}. Run: pip install mujoco=={GOOD_MUJOCO}")
+    return Finding("MuJoCo", OK, version)
+
+
+def _graphics(gpu: int | None) -> Finding:
+    try:
+        renderer = try_simulator(DEMO, gpu=gpu)
     except SetupError as error:
         return Finding("OpenGL", PROBLEM, str(error))
-    # In a process of its own, since a broken driver can take the process down.
-    probe = subprocess.run([sys.executable, "-c", _GL_PROBE], capture_output=True, text=True)
-    if probe.returncode:
-        cause = (probe.stderr.strip().splitlines() or ["it crashed"])[-1]
-        return Finding("OpenGL", PROBLEM, f"It did not start ({cause}). Try: {INSTALL_COMMAND}")
-    return Finding("OpenGL", OK, probe.stdout.strip())
+    if gpu is not None and renderer.startswith(SOFTWARE_RENDERERS):
+        advice = (
+            "In a container, set NVIDIA_DRIVER_CAPABILITIES=all; elsewhere, install NVIDIA's EGL library."
+        )
+        return Finding("OpenGL", NOTE, f"{renderer} renders on the CPU, which is slow. {advice}")
+    return Finding("OpenGL", OK, renderer)
 
 
-def _assets() -> Finding:
+def _libero(assets: Path | None, gpu: int | None) -> Finding:
+    subject = "LIBERO assets"
     try:
-        folder = local_assets()
-    except SetupError as error:
-        return Finding("LIBERO", NOTE, str(error))
-    if folder:
-        return Finding("LIBERO assets", OK, str(folder))
-    return Finding(
-        "LIBERO assets", NOTE, f"Not here yet. The first run downloads them, or set {ASSETS_VARIABLE}."
-    )
+        folder = libero_package.assets_folder(assets)
+        missing = any(libero_package.missing_asset(folder, suite) for suite in LIBERO_SUITES)
+        if missing and folder == libero_package.download_folder():
+            advice = f"The first run downloads them, or set {libero_package.ASSETS_VARIABLE}."
+            return Finding(subject, NOTE, f"Not all here yet. {advice}")
+        for suite in LIBERO_SUITES:
+            libero_package.import_libero(folder, suite)
+        try_simulator(LIBERO_SUITES[0], folder, gpu)
+    except Exception as error:
+        return _broken(subject, error, "sim")
+    return Finding(subject, OK, str(folder))

@@ -9,10 +9,10 @@ import numpy as np
 import torch
 
 from scripts.benchmark.timing import compare, interleaved
-from scripts.random_openvla import random_inputs
-from scripts.stock_openvla import StockOpenVLA
 from vla_guard import Guard, WindowScorer, action_entropy, openvla, to_executed
 from vla_guard.openvla.model import OpenVLA
+from vla_guard.openvla.random_weights import random_inputs
+from vla_guard.openvla.stock import StockOpenVLA
 
 
 def compare_with_stock(model: OpenVLA, batch_size: int) -> float:
@@ -26,6 +26,8 @@ def compare_with_stock(model: OpenVLA, batch_size: int) -> float:
         "unnorm_key": key,
     }
     guards = [Guard(WindowScorer(60, 0.9), np.inf) for _ in prompts]
+    # The same inputs over and over would make every guess right.
+    model.drafter = None
     stock, policy = StockOpenVLA(model), guards[0].wrap(model)
 
     def batch() -> None:
@@ -36,7 +38,7 @@ def compare_with_stock(model: OpenVLA, batch_size: int) -> float:
     baseline, alone, together = interleaved(
         lambda: stock.predict_action(**one), lambda: policy.predict_action(**one), batch
     )
-    compare("one action", alone, baseline)
+    compare("one action, not speculating", alone, baseline)
     compare(f"an action in a batch of {batch_size}", together / batch_size, baseline)
     return alone
 

@@ -4,12 +4,13 @@ import numpy as np
 import pytest
 import torch
 
-from scripts.random_openvla import SMALL, random_inputs, random_openvla
-from scripts.stock_openvla import StockOpenVLA
 from vla_guard import Guard, WindowScorer
 from vla_guard.openvla.decoding import Batch, decode
+from vla_guard.openvla.devices import GB, release_memory
 from vla_guard.openvla.plain import decode_plainly
+from vla_guard.openvla.random_weights import SMALL, random_inputs, random_openvla
 from vla_guard.openvla.self_check import HALF_PRECISION_LIMITS
+from vla_guard.openvla.stock import StockOpenVLA
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 needs_cuda = pytest.mark.skipif(DEVICE == "cpu", reason="needs a CUDA GPU")
@@ -45,6 +46,7 @@ def test_the_hook_reads_a_stock_model(model):
 
 @needs_cuda
 def test_a_new_instruction_replays_the_same_graph(model):
+    model.warm_up()
     first = model.decode(*random_inputs(1, 0, DEVICE))[1]
     graphs = len(model.fast._runners)
     assert not np.array_equal(model.decode(*random_inputs(1, 5, DEVICE))[1], first)
@@ -63,3 +65,41 @@ def test_decoding_never_waits_for_the_gpu(model):
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert packed.isfinite().all()
+
+
+def test_speculation_gives_the_first_logits_of_greedy_decoding_in_fewer_passes(model):
+    inputs, drafter = random_inputs(1, 3, DEVICE), model.new_drafter()
+    # Only the first token's, since in half precision a near tie may send the later ones apart.
+    expected = model.decode(*inputs).logits[0, 0]
+    for _ in range(4):
+        logits = model.decode(*inputs, drafters=[drafter]).logits[0, 0]
+        assert np.sqrt(np.mean((logits - expected) ** 2)) < HALF_PRECISION_LIMITS.logits * expected.std()
+    assert model.fast.latest.way.speculative and model.fast.latest.run.passes < 7
+
+
+@needs_cuda
+def test_the_graphs_of_all_batch_sizes_take_little_more_memory_than_the_largest(model):
+    def held_after(work):
+        model.reset_fast_path()
+        release_memory()
+        before = torch.cuda.memory_reserved()
+        work()
+        release_memory()
+        return torch.cuda.memory_reserved() - before
+
+    largest = held_after(lambda: model.decode(*random_inputs(8, 0, DEVICE)))
+    assert held_after(lambda: model.warm_up(8)) < 1.5 * largest
+
+
+@needs_cuda
+def test_out_of_memory_halves_the_batch(model):
+    model.reset_fast_path()
+    release_memory()
+    total = torch.cuda.mem_get_info()[1]
+    torch.cuda.set_per_process_memory_fraction((torch.cuda.memory_reserved() + 3 * GB) / total)
+    try:
+        with pytest.warns(UserWarning, match="ran out of memory"):
+            assert model.decode(*random_inputs(32, 0, DEVICE)).ids.shape == (32, 7)
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
+    assert model.fast.batch_limit < 32

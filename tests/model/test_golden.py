@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 import torch
 
-from scripts.stock_openvla import StockOpenVLA
 from vla_guard import Guard, WindowScorer, openvla
 from vla_guard.openvla.network import CONFIG_7B, Network, checkpoint_name, weightless
 from vla_guard.openvla.processor import prompt_for
+from vla_guard.openvla.stock import StockOpenVLA
 from vla_guard.policies.tokens import ActionTokens
 
 CASES = range(6)

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 import torch
 
-from scripts.stock_openvla import StockOpenVLA
 from vla_guard import Guard, InputError, WindowScorer
 from vla_guard.core.provenance import Provenance
+from vla_guard.openvla.stock import StockOpenVLA
 from vla_guard.policies.identity import identify
 from vla_guard.scoring import FlipScorer
 
@@ -159,3 +159,21 @@ def test_a_model_that_plainly_differs_is_refused(model, stock):
     with pytest.raises(InputError, match="another model: its action statistics"):
         other.wrap(stock)
     other.wrap(stock, allow_other_model=True)
+
+
+@pytest.mark.parametrize("padding", [0, 3])
+def test_the_official_class_never_gets_a_mask_that_it_would_leave_one_short(stock, guard, inputs, padding):
+    """As on transformers 4.53, where that mask silently changes the logits."""
+    guard.wrap(stock).predict_action(**inputs)
+    expected, generate = guard.verdict.entropy, stock.generate
+
+    def generate_as_on_4_53(input_ids, pixel_values, attention_mask=None, **options):
+        is_short = attention_mask is not None and attention_mask.shape != input_ids.shape
+        return generate(input_ids, -pixel_values if is_short else pixel_values, **options)
+
+    stock.generate = generate_as_on_4_53
+    padded = {
+        name: torch.nn.functional.pad(inputs[name], (0, padding)) for name in ("input_ids", "attention_mask")
+    }
+    guard.wrap(stock).predict_action(**{**inputs, **padded})
+    np.testing.assert_array_equal(guard.verdict.entropy, expected)

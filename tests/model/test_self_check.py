@@ -5,9 +5,9 @@ from functools import partial
 import pytest
 import torch
 
-from scripts.random_openvla import SMALL, random_openvla
 from vla_guard import openvla
 from vla_guard.openvla.decoding import CachedLlama, decode
+from vla_guard.openvla.random_weights import SMALL, random_openvla
 from vla_guard.openvla.self_check import Disagreement, SelfCheck
 from vla_guard.openvla.speculation import SpeculativeDecoder
 from vla_guard.sim.suites import checkpoint_location

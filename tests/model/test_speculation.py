@@ -88,3 +88,15 @@ def test_a_draft_is_a_tree_of_distinct_guesses_after_the_known_tokens(history, a
 def test_real_episodes_take_well_under_seven_passes(reference):
     for suite, episodes in real_tokens(reference).items():
         assert 1 < count_passes(episodes[::10], GPU_DRAFT_SIZE) <= 4.2, suite
+
+
+def test_in_float32_a_near_tie_is_left_to_greedy_decoding(model, inputs):
+    arguments = inputs["input_ids"].tolist(), inputs["pixel_values"]
+    token = model.decode(*arguments).ids[0, 3]
+    head = model.get_output_embeddings().weight
+    head[token + 1] = head[token] * (1 + 1e-7)
+    expected = model.decode(*arguments)
+    for _ in range(3):
+        np.testing.assert_array_equal(
+            model.decode(*arguments, drafters=[model.drafter]).logits, expected.logits
+        )

@@ -42,7 +42,7 @@ def transformers_problem(version: str) -> str | None:
     """With OpenVLA's official class. `vla_guard.openvla.load` is right on all of these."""
     release = Version(version).release[:2]
     if release == (4, 53):
-        return "OpenVLA's official class gives wrong logits, silently"
+        return "OpenVLA's official class silently gives wrong logits, unless it is wrapped"
     if (4, 54) <= release < (5, 0):
         return "OpenVLA's official class crashes or, with eager attention, silently ignores the image"
     return "OpenVLA's official class does not load" if release >= (4, 52) else None

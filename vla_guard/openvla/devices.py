@@ -1,5 +1,6 @@
 """Whether a device can run the model, found out before anything is downloaded."""
 
+import gc
 import warnings
 
 import psutil
@@ -65,12 +66,23 @@ def choose_dtype(dtype: str | torch.dtype | None, device: torch.device) -> torch
     return torch.bfloat16 if torch.cuda.get_device_capability(device) >= AMPERE else torch.float16
 
 
+def dtype_name(dtype: torch.dtype) -> str:
+    """As `--dtype` spells it."""
+    return str(dtype).removeprefix("torch.")
+
+
 def free_memory(device: torch.device) -> int:
     """In bytes. On a GPU that includes what PyTorch holds for reuse."""
     if device.type != "cuda":
         return psutil.virtual_memory().available
     unused = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
     return torch.cuda.mem_get_info(device_index(device))[0] + unused
+
+
+def release_memory() -> None:
+    """Hand the GPU memory of dropped tensors and graphs back to the driver."""
+    gc.collect()
+    torch.cuda.empty_cache()
 
 
 def check_room(device: torch.device, dtype: torch.dtype, parameters: int) -> None:

@@ -1,6 +1,5 @@
 """Decodes by the fastest way that agrees with the plain path on this machine, within its memory."""
 
-import gc
 import threading
 import warnings
 from collections.abc import Callable
@@ -13,7 +12,7 @@ from torch import Tensor, nn
 from vla_guard.core.errors import SetupError
 from vla_guard.openvla import graphs
 from vla_guard.openvla.decoding import Batch, Decoding, decode, make_batch, round_up, run_layer
-from vla_guard.openvla.devices import is_out_of_memory
+from vla_guard.openvla.devices import is_out_of_memory, release_memory
 from vla_guard.openvla.drafts import Drafter
 from vla_guard.openvla.network import Network
 from vla_guard.openvla.self_check import Errors, Runner, SelfCheck
@@ -93,6 +92,10 @@ class FastDecoder:
         self._built_for: tuple[int, int] | None = None
         # Graphs share their buffers, so two threads must take turns.
         self._lock = threading.Lock()
+
+    @property
+    def failed_ways(self) -> list[Way]:
+        return [way for way in FASTEST_FIRST if way not in self.ways]
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy of the model builds its own graphs."""
@@ -247,8 +250,7 @@ class FastDecoder:
         self._runners.clear()
         self.latest = self._pool = None
         if had_graphs:
-            gc.collect()
-            torch.cuda.empty_cache()
+            release_memory()
 
 
 def _copy_of_result(whole_action: Callable[..., Decoding], batch: Batch, drafter: Drafter) -> Decoding:

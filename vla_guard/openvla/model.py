@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,12 +18,16 @@ from vla_guard.openvla.network import Network
 from vla_guard.openvla.plain import Choose, decode_plainly, greedy, sampler
 from vla_guard.openvla.processor import Processor
 from vla_guard.openvla.statistics import named_statistics
+from vla_guard.policies.hook import without_padding
 from vla_guard.policies.tokens import ActionTokens, Prediction, resolve_key
 from vla_guard.scoring import action_entropy
 
 LLAMA_SPACE_TOKEN = 29871
 # OpenVLA was trained on sequences of up to 2048 tokens, which the image and the action must fit too.
 LONGEST_PROMPT = 1536
+# In float32, two logits this close may swap places from one way of decoding to another. About one action in a
+# hundred has such a pair. In half precision they are too common to decode again.
+NEAR_TIE = 1e-4
 # Keywords of `generate` that cannot change one prompt's action.
 HARMLESS_KEYWORDS = frozenset({"pad_token_id", "eos_token_id", "bos_token_id"})
 
@@ -73,6 +78,11 @@ class OpenVLA(Network):
     @norm_stats.setter
     def norm_stats(self, statistics: dict[str, Any]) -> None:
         self._norm_stats = named_statistics(statistics)
+
+    @property
+    def decoding_way(self) -> str:
+        """How the latest action was decoded, such as "speculative compiled CUDA graph"."""
+        return str(self.fast.latest.way) if self.fast and self.fast.latest else "plain path"
 
     def free_gpu_memory(self) -> int | None:
         """In bytes, or None on the CPU."""
@@ -157,6 +167,11 @@ class OpenVLA(Network):
         decoded = self.decode(prompts, pixel_values, len(stats["q01"]), features=features, drafters=drafters)
         return [self._prediction(decoded, row, stats) for row in range(len(prompts))]
 
+    def reset_fast_path(self) -> FastDecoder:
+        """Drop every graph, and try every fast way again. Call it after replacing a weight's tensor."""
+        self.fast = FastDecoder(self, self.tokens)
+        return self.fast
+
     def new_drafter(self) -> Drafter | None:
         """A drafter for one more robot or episode, to pass to `act`. None if speculation is off."""
         return None if self.drafter is None else Drafter(self.tokens)
@@ -194,23 +209,43 @@ class OpenVLA(Network):
         lone_drafter = drafters[0] if drafters and len(prompts) == 1 else None
         with _inference(self.device):
             pixel_values = pixel_values.to(self.device, self.dtype)
-            packed = None
-            if self.fast and use_cache and choose is greedy:
-                packed = self.fast(prompts, pixel_values, dof, lone_drafter)
-            if packed is None:
-                rows = [
-                    decode_plainly(self, prompt, image, dof, self.tokens, choose, use_cache)
-                    for prompt, image in zip(prompts, pixel_values)
-                ]
-                packed = torch.stack(rows)
-        bins = self.tokens.bins
-        on_host = (packed if features else packed[..., : bins + 1]).cpu().numpy()
-        chosen = on_host[..., bins].astype(np.int64)
-        for drafter, action in zip(drafters, chosen.tolist()):
+            run = partial(self._decode_on_device, prompts, pixel_values, dof, choose, use_cache)
+            decoded = self._to_host(run(lone_drafter), features)
+            speculated = self.fast and self.fast.latest and self.fast.latest.way.speculative
+            if speculated and self.dtype.itemsize >= 4 and _has_near_tie(decoded.logits):
+                # Rounding decides such a tie, and how a pass rounds depends on what was guessed.
+                decoded = self._to_host(run(None), features)
+        for drafter, action in zip(drafters, decoded.ids.tolist()):
             if drafter is not None:
                 drafter.learn(action)
+        return decoded
+
+    def _decode_on_device(
+        self,
+        prompts: list[list[int]],
+        pixel_values: Tensor,
+        dof: int,
+        choose: Choose,
+        use_cache: bool,
+        drafter: Drafter | None,
+    ) -> Tensor:
+        if self.fast and use_cache and choose is greedy:
+            packed = self.fast(prompts, pixel_values, dof, drafter)
+            if packed is not None:
+                return packed
+        elif self.fast:
+            self.fast.latest = None
+        rows = [
+            decode_plainly(self, prompt, image, dof, self.tokens, choose, use_cache)
+            for prompt, image in zip(prompts, pixel_values)
+        ]
+        return torch.stack(rows)
+
+    def _to_host(self, packed: Tensor, features: bool) -> Decoded:
+        bins = self.tokens.bins
+        on_host = (packed if features else packed[..., : bins + 1]).cpu().numpy()
         return Decoded(
-            ids=chosen,
+            ids=on_host[..., bins].astype(np.int64),
             logits=on_host[..., :bins],
             features=on_host[..., bins + 1 :].mean(axis=1) if features else None,
         )
@@ -245,6 +280,11 @@ def _inference(device: torch.device) -> Iterator[None]:
         yield
 
 
+def _has_near_tie(logits: Array) -> bool:
+    best_two = np.partition(logits, -2, axis=-1)[..., -2:]
+    return bool((best_two[..., 1] - best_two[..., 0] < NEAR_TIE).any())
+
+
 def _check_keywords(keywords: dict[str, Any], dof: int) -> None:
     fixed = {"max_new_tokens": dof, "min_new_tokens": dof, "num_beams": 1, "num_return_sequences": 1}
     for name, value in keywords.items():
@@ -263,9 +303,4 @@ def _unpadded_prompt(input_ids: Tensor, attention_mask: Tensor | None) -> list[i
         )
     if input_ids.ndim != 2 or len(input_ids) != 1:
         raise InputError(f"input_ids must be (1, length), not {tuple(input_ids.shape)}. Batch with act().")
-    prompt = input_ids[0].tolist()
-    if attention_mask is None:
-        return prompt
-    # Users who append the space token themselves often leave the mask one short.
-    hidden = {place for place, real in enumerate(attention_mask[0].tolist()) if not real}
-    return [token for place, token in enumerate(prompt) if place not in hidden]
+    return without_padding(input_ids, attention_mask)[0].tolist()

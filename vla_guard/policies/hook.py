@@ -35,6 +35,7 @@ class LogitHook:
         """The model's `predict_action`, with the entropies and, if asked for, the features."""
         if kwargs.get("action_head") is not None:
             raise InputError(OFT_REFUSAL)
+        args, kwargs = _without_mask(args, kwargs)
         rows: list[Tensor] = []
         hidden_states: list[Tensor] = []
         saw_image, sequences = False, 1
@@ -59,7 +60,8 @@ class LogitHook:
             action = self._model.predict_action(*args, **kwargs)
         if isinstance(action, tuple):
             raise InputError(OFT_REFUSAL)
-        if fault := _call_fault(len(rows), sequences, len(action), saw_image):
+        fault = _call_fault(len(rows), sequences, len(action), saw_image)
+        if fault:
             return Prediction(action, None, fault)
         ids = generated[-1][0, -len(rows) :] if generated else torch.stack(rows).argmax(dim=1)
         entropy, fault = read_rows(rows, ids, self._tokens)
@@ -73,6 +75,31 @@ def read_rows(rows: list[Tensor], ids: Tensor, tokens: ActionTokens) -> tuple[Ar
     # Joining half-precision logits with float32 ids promotes them all, and keeps the ids exact.
     on_host = torch.cat([*(row[bins] for row in rows), ids.to(rows[0].device, torch.float32)]).cpu().numpy()
     return action_entropy(on_host[:-dof].reshape(dof, -1)), tokens.fault(on_host[-dof:].tolist())
+
+
+def _without_mask(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """The same call with no attention mask, and with the ids that it hid left out.
+
+    The official `predict_action` appends a token to the prompt, but not to the mask. That is harmless on some
+    releases of transformers. On 4.53 it silently gives wrong logits, and with eager attention it crashes.
+    """
+    kwargs = dict(kwargs)
+    input_ids = args[0] if args else kwargs.get("input_ids")
+    if not isinstance(input_ids, Tensor) or input_ids.shape[:-1] != (1,):
+        return args, kwargs
+    input_ids = without_padding(input_ids, kwargs.pop("attention_mask", None))
+    if args:
+        return (input_ids, *args[1:]), kwargs
+    return args, kwargs | {"input_ids": input_ids}
+
+
+def without_padding(input_ids: Tensor, attention_mask: Tensor | None) -> Tensor:
+    """One prompt, shape (1, length), less the ids under a 0 of the mask."""
+    if attention_mask is None or attention_mask.all():
+        return input_ids
+    # Users who append the space token themselves often leave the mask one short.
+    hidden = {place for place, real in enumerate(attention_mask[0].tolist()) if not real}
+    return input_ids[:, [place for place in range(input_ids.shape[1]) if place not in hidden]]
 
 
 def _call_fault(calls: int, sequences: int, dof: int, saw_image: bool) -> str | None:

@@ -3,21 +3,33 @@
 import shutil
 import tempfile
 import uuid
+import warnings
 from collections.abc import Generator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import ray
 from ray.exceptions import RayActorError, RayTaskError
 
 from vla_guard.core.errors import SetupError, VlaGuardError
 from vla_guard.episodes.record import Scene
-from vla_guard.rollout import Job, Plan, Result, play
 from vla_guard.rollout.jobs import JobQueue
 from vla_guard.rollout.loop import MAX_TRIES
+from vla_guard.rollout.plan import Job, Plan, Result
+from vla_guard.rollout.playing import play
 
 CHUNK = 64 << 20
+# How long to wait while nobody plays, because other jobs hold all of the cluster's GPUs or cores.
+PATIENCE_SECONDS = 60
+
+
+class Report(NamedTuple):
+    """A player's next result, or None when it has no more, and what it warned of on the way."""
+
+    result: Result | None
+    warnings: list[str]
 
 
 class SharedQueue:
@@ -28,7 +40,8 @@ class SharedQueue:
         self._taken: dict[str, list[Job]] = {}
 
     def take(self, player: str, previous: Scene | None) -> Job | None:
-        if job := self._queue.take(previous):
+        job = self._queue.take(previous)
+        if job:
             self._taken.setdefault(player, []).append(job)
         return job
 
@@ -41,92 +54,138 @@ class RolloutActor:
 
     def __init__(self, run: str) -> None:
         self._inbox = Path(tempfile.gettempdir(), f"vla-guard-{run}-{_node()}")
+        self._results: Generator[Result, None, None] | None = None
 
     def locate(self) -> tuple[str, Path]:
         return _node(), self._inbox
 
-    def receive(self, name: Path, chunk: bytes) -> None:
+    def receive(self, name: Path, chunk: bytes, is_first: bool) -> None:
+        """Add to a file. It starts afresh with its first chunk, in case a dead player left a part of it."""
         (self._inbox / name).parent.mkdir(parents=True, exist_ok=True)
-        with (self._inbox / name).open("ab") as file:
+        with (self._inbox / name).open("wb" if is_first else "ab") as file:
             file.write(chunk)
 
-    def start(self, name: str, jobs: list[Job], plan: Plan, queue: Any) -> None:
-        self._results = play(jobs, plan, take_job=lambda previous: ray.get(queue.take.remote(name, previous)))
+    def start(self, name: str, jobs: list[Job], plan: Plan, queue: Any, neighbours: int) -> None:
+        def take_job(previous: Scene | None) -> Job | None:
+            return ray.get(queue.take.remote(name, previous))
 
-    def next_result(self) -> Result | None:
-        return next(self._results, None)
+        # Left to the first `next_report`, whose errors and warnings somebody waits for.
+        self._play = partial(play, jobs, plan, take_job=take_job, neighbours=neighbours)
+
+    def next_report(self) -> Report:
+        with warnings.catch_warnings(record=True) as caught:
+            self._results = self._results or self._play()
+            result = next(self._results, None)
+        return Report(result, [str(warning.message) for warning in caught])
 
     def clean_up(self) -> None:
         shutil.rmtree(self._inbox, ignore_errors=True)
 
 
 class Cluster:
+    """Asks for a player on each GPU or core. Each starts as soon as the scheduler has placed it."""
+
     def __init__(self, jobs: list[Job], plan: Plan) -> None:
-        resources = ray.cluster_resources()
-        cpus, gpus = int(resources.get("CPU", 0)), int(resources.get("GPU", 0))
-        on_gpu = plan.device != "cpu"
-        if not (gpus if on_gpu else cpus):
-            raise SetupError(
-                f"The Ray cluster has no {'GPU. Add one, or pass --device cpu' if on_gpu else 'CPU'}."
-            )
-        if on_gpu:
-            # Ray shows each player its own GPU as the first, and the node's cores are shared between them.
+        self._resource = "CPU" if plan.device == "cpu" else "GPU"
+        total = int(ray.cluster_resources().get(self._resource, 0))
+        if not total:
+            advice = " Add one, or pass --device cpu." if self._resource == "GPU" else ""
+            raise SetupError(f"The Ray cluster has no {self._resource}.{advice}")
+        if self._resource == "GPU":
+            # Ray shows each player its own GPU as the first. Its workers are fitted to its node.
             self._needs = {"num_gpus": 1, "num_cpus": 0}
-            self._plan = replace(plan, device="cuda", workers=plan.workers or max(1, cpus // gpus - 1))
+            self._plan = replace(plan, device="cuda")
         else:
             self._needs = {"num_cpus": 1}
             self._plan = replace(plan, workers=plan.workers or 0)
-        self._jobs, self._size, self._run = jobs, min(gpus if on_gpu else cpus, len(jobs)), uuid.uuid4().hex
+        self._jobs = jobs
+        self._size = min(total, len(jobs))
+        self._run = uuid.uuid4().hex
         self._queue = ray.remote(num_cpus=0)(SharedQueue).remote(jobs)
-        self._asked: dict[Any, tuple[str, Any]] = {}
+        # Each player's name and actor, by the answer that it owes: where it was placed, or its next report.
+        self._unplaced: dict[Any, tuple[str, Any]] = {}
+        self._playing: dict[Any, tuple[str, Any]] = {}
+        # By node, a player that can delete what was copied there.
         self._supplied: dict[str, Any] = {}
+        self._finished: set[str | int] = set()
+        self._warned: set[str] = set()
+        self._deaths = 0
 
     def play(self) -> Generator[Result, None, None]:
-        finished: set[str | int] = set()
-        deaths = 0
         try:
             for _ in range(self._size):
-                self._add_player()
-            while self._asked:
-                (answer,), _ = ray.wait(list(self._asked))
-                name, player = self._asked.pop(answer)
-                try:
-                    result = ray.get(answer)
-                except RayActorError as error:
-                    if (deaths := deaths + 1) > MAX_TRIES * self._size:
-                        raise SetupError(f"The cluster's players keep dying: {error}") from error
-                    ray.get(self._queue.release.remote(name, finished))
-                    self._add_player()
-                    continue
+                self._ask_for_a_player()
+            while self._playing or (self._unplaced and len(self._finished) < len(self._jobs)):
+                result = self._handle(self._next_answer())
                 if result:
-                    finished.add(result.episode.name)
-                    self._asked[player.next_result.remote()] = name, player
                     yield result
         finally:
             for player in self._supplied.values():
                 ray.wait([player.clean_up.remote()], timeout=10)
 
-    def _add_player(self) -> None:
-        name = uuid.uuid4().hex
+    def _ask_for_a_player(self) -> None:
         player = ray.remote(**self._needs)(RolloutActor).remote(self._run)
-        node, inbox = ray.get(player.locate.remote())
-        plan = self._plan
-        if node != _node():
-            folders = {"checkpoint": plan.checkpoint, "assets": plan.assets}
-            local = {field: Path(path) for field, path in folders.items() if path and Path(path).is_dir()}
-            if node not in self._supplied:
-                for field, folder in local.items():
-                    _send(folder, Path(field, folder.name), player)
-            self._supplied[node] = player
-            moved: dict[str, Any] = {
-                field: str(inbox / field / folder.name) for field, folder in local.items()
-            }
-            plan = replace(plan, **moved)
-        player.start.remote(name, self._jobs, plan, self._queue)
-        self._asked[player.next_result.remote()] = name, player
+        self._unplaced[player.locate.remote()] = uuid.uuid4().hex, player
+
+    def _next_answer(self) -> Any:
+        timeout = None if self._playing else PATIENCE_SECONDS
+        ready, _ = ray.wait([*self._playing, *self._unplaced], timeout=timeout)
+        if not ready:
+            raise SetupError(
+                f"No {self._resource} of the Ray cluster came free in {PATIENCE_SECONDS} s. "
+                "`ray status` shows what holds them. The same command again resumes."
+            )
+        return ready[0]
+
+    def _handle(self, answer: Any) -> Result | None:
+        is_placement = answer in self._unplaced
+        name, player = (self._unplaced if is_placement else self._playing).pop(answer)
+        try:
+            if is_placement:
+                self._start(name, player, *ray.get(answer))
+                return None
+            report = ray.get(answer)
+        except RayActorError as error:
+            self._replace_the_dead(name, error)
+            return None
+        for message in report.warnings:
+            if message not in self._warned:
+                self._warned.add(message)
+                warnings.warn(message, stacklevel=2)
+        if report.result:
+            self._finished.add(report.result.episode.name)
+            self._playing[player.next_report.remote()] = name, player
+        return report.result
+
+    def _replace_the_dead(self, name: str, error: RayActorError) -> None:
+        self._deaths += 1
+        if self._deaths > MAX_TRIES * self._size:
+            raise SetupError(f"The cluster's players keep dying: {error}") from error
+        ray.get(self._queue.release.remote(name, self._finished))
+        self._ask_for_a_player()
+
+    def _start(self, name: str, player: Any, node: str, inbox: Path) -> None:
+        plan = self._plan if node == _node() else self._supply(player, node, inbox)
+        resources = next(each["Resources"] for each in ray.nodes() if each["NodeID"] == node)
+        neighbours = min(int(resources[self._resource]), self._size) - 1
+        player.start.remote(name, self._jobs, plan, self._queue, neighbours)
+        self._playing[player.next_report.remote()] = name, player
+
+    def _supply(self, player: Any, node: str, inbox: Path) -> Plan:
+        """Copy the plan's folders to `node`, once, and return the plan that names the copies."""
+        copies: dict[str, Any] = {}
+        for field, path in (("checkpoint", self._plan.checkpoint), ("assets", self._plan.assets)):
+            if path and Path(path).is_dir():
+                name = Path(field, Path(path).name)
+                copies[field] = str(inbox / name)
+                if node not in self._supplied:
+                    _send(Path(path), name, player)
+        self._supplied[node] = player
+        return replace(self._plan, **copies)
 
 
 def play_on_cluster(address: str, jobs: list[Job], plan: Plan) -> Generator[Result, None, None]:
+    """As `play`, on the Ray cluster at `address`."""
     if not jobs:
         return
     try:
@@ -150,5 +209,5 @@ def _send(folder: Path, name: Path, player: Any) -> None:
     for path in filter(Path.is_file, folder.rglob("*")):
         if not any(part.startswith(".") for part in path.relative_to(folder).parts):
             with path.open("rb") as file:
-                while chunk := file.read(CHUNK):
-                    ray.get(player.receive.remote(name / path.relative_to(folder), chunk))
+                for number, chunk in enumerate(iter(partial(file.read, CHUNK), b"")):
+                    ray.get(player.receive.remote(name / path.relative_to(folder), chunk, number == 0))

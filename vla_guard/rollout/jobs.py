@@ -29,5 +29,6 @@ class JobQueue:
         return job
 
     def put_back(self, jobs: Iterable[Job]) -> None:
+        """Let `jobs` wait, again or for the first time."""
         for job in jobs:
             self._waiting[job.scene.suite, job.scene.task_id].append(job)

@@ -1,6 +1,7 @@
 """What proposes the actions: a model, or a recording."""
 
-from typing import Protocol
+from typing import Any, Protocol
+from weakref import WeakKeyDictionary
 
 from vla_guard import openvla
 from vla_guard.core.provenance import ModelIdentity
@@ -32,11 +33,19 @@ class ModelPolicy:
         if plan.guard and not plan.allow_other_model:
             plan.guard.check_model(identity)
         self.identity: ModelIdentity | None = identity
+        # Each episode has its own drafter, so that not even its rounding depends on any other episode.
+        self._drafters: WeakKeyDictionary[Attempt, Any] = WeakKeyDictionary()
 
     def propose(self, attempts: list[Attempt]) -> list[Step | None]:
         images = [attempt.observation.image for attempt in attempts if attempt.observation.image is not None]
         instructions = [attempt.task for attempt in attempts]
-        predictions = self.model.act(images, instructions, self._key, features=self._features)
+        for attempt in attempts:
+            if attempt not in self._drafters:
+                self._drafters[attempt] = self.model.new_drafter()
+        drafters = [self._drafters[attempt] for attempt in attempts]
+        predictions = self.model.act(
+            images, instructions, self._key, features=self._features, drafters=drafters
+        )
         statistics = self.model.get_action_stats(self._key)
         return [step_from(prediction, statistics, LIBERO) for prediction in predictions]
 

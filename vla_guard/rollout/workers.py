@@ -19,16 +19,16 @@ from vla_guard.sim.interface import Observation, SensorRequest, Simulator
 
 
 class SimulatorSwitcher:
-    """Opens whichever suite the next scene belongs to."""
+    """Opens whichever suite the next scene belongs to. The arguments are those of `open_simulator`."""
 
-    def __init__(self, sensors: SensorRequest, assets: Path | None) -> None:
-        self._sensors, self._assets = sensors, assets
+    def __init__(self, sensors: SensorRequest, assets: Path | None, gpu: int | None = None) -> None:
+        self._sensors, self._assets, self._gpu = sensors, assets, gpu
         self._open: dict[str, Simulator] = {}
 
     def reset(self, scene: Scene) -> tuple[str, Observation]:
         if scene.suite not in self._open:
             self.close()
-            self._open[scene.suite] = open_simulator(scene.suite, self._sensors, self._assets)
+            self._open[scene.suite] = open_simulator(scene.suite, self._sensors, self._assets, self._gpu)
         return self._open[scene.suite].reset(scene)
 
     def step(self, action: Array) -> Observation:
@@ -41,32 +41,32 @@ class SimulatorSwitcher:
 
 
 class Worker:
-    """Calls a host in this process. After `close`, the next call starts a fresh simulator."""
+    """Calls a switcher in this process. After `close`, the next call starts a fresh simulator."""
 
-    def __init__(self, host: SimulatorSwitcher) -> None:
-        self._host = host
+    def __init__(self, switcher: SimulatorSwitcher) -> None:
+        self._switcher = switcher
 
     def call(self, method: str, *arguments: Any) -> Future[Any]:
         future: Future[Any] = Future()
         try:
-            future.set_result(getattr(self._host, method)(*arguments))
+            future.set_result(getattr(self._switcher, method)(*arguments))
         except Exception as error:
             future.set_exception(error)
         return future
 
     def close(self) -> None:
-        self._host.close()
+        self._switcher.close()
 
 
 class ProcessWorker(Worker):
-    """Calls a host in another process. If that dies, the future raises BrokenProcessPool."""
+    """Calls a switcher in another process. If that dies, the future raises BrokenProcessPool."""
 
     _pool: ProcessPoolExecutor | None = None
 
     def call(self, method: str, *arguments: Any) -> Future[Any]:
         # Spawned, since neither CUDA nor a GL context survives a fork.
         self._pool = self._pool or ProcessPoolExecutor(
-            1, multiprocessing.get_context("spawn"), _start, (self._host,)
+            1, multiprocessing.get_context("spawn"), _start, (self._switcher,)
         )
         try:
             return self._pool.submit(_call, method, *arguments)
@@ -83,12 +83,12 @@ class ProcessWorker(Worker):
             self._pool = None
 
 
-_host: SimulatorSwitcher
+_switcher: SimulatorSwitcher
 
 
-def _start(host: SimulatorSwitcher) -> None:
-    global _host
-    _host = host
+def _start(switcher: SimulatorSwitcher) -> None:
+    global _switcher
+    _switcher = switcher
     # Ctrl-C is the parent's to handle, and standard output may be holding its JSON.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     sys.stdout = sys.stderr
@@ -105,4 +105,4 @@ def _exit_with_parent() -> None:
 
 
 def _call(method: str, *arguments: Any) -> Any:
-    return getattr(_host, method)(*arguments)
+    return getattr(_switcher, method)(*arguments)

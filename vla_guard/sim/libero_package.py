@@ -1,60 +1,97 @@
-"""Imports LIBERO with no prompt, no file in the user's home folder, and its 3D assets found."""
+"""Imports LIBERO, the original or Hugging Face's, with no prompt and with its 3D assets found."""
 
 import os
 import sys
 import tempfile
-from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
 from vla_guard.core.errors import SetupError, needs_extra
+from vla_guard.sim.libero_assets import first_missing_asset
 
 ASSETS_VARIABLE = "VLA_GUARD_LIBERO_ASSETS"
-_ASSET_FOLDERS = (
-    "articulated_objects",
-    "scenes",
-    "stable_hope_objects",
-    "stable_scanned_objects",
-    "textures",
-)
+ASSETS_ON_THE_HUB = "lerobot/libero-assets"
 
 
-def import_libero(assets: Path | None = None) -> Path:
-    """Returns the assets' folder: the one given, the environment's, or the Hub's, downloaded once."""
-    package = _import_quietly()
-    with redirect_stdout(sys.stderr):
-        folder = Path(assets or os.environ.get(ASSETS_VARIABLE) or package.get_assets_path())
-    if not has_assets(folder):
-        raise SetupError(
-            f"LIBERO's 3D assets are not in {folder}. With a network they are downloaded from the Hub "
-            f"data set lerobot/libero-assets; without one, name a copy with --assets or {ASSETS_VARIABLE}."
-        )
-    package._assets_path_cache = str(folder.resolve())
-    return folder.resolve()
+def import_libero(assets: Path | None = None, suite: str = "libero_spatial") -> Path:
+    """Import LIBERO, and point it to whole assets for `suite`, downloading them if no folder is named.
+
+    Returns:
+        The assets' folder. See `assets_folder`.
+    """
+    folder = assets_folder(assets)
+    missing = missing_asset(folder, suite)
+    if missing and folder == download_folder():
+        _download(folder)
+        missing = missing_asset(folder, suite)
+    if missing:
+        raise SetupError(f"LIBERO's 3D assets in {folder} lack {missing}. {_advice()}")
+    _import_quietly()._assets_path_cache = str(folder)
+    return folder
 
 
-def local_assets() -> Path | None:
-    """Where `import_libero` would find the assets without a download."""
-    named = os.environ.get(ASSETS_VARIABLE)
-    places = [Path(named)] if named else [package_folder() / "assets", Path.home() / ".cache/libero/assets"]
-    return next(filter(has_assets, places), None)
+def assets_folder(assets: Path | None = None) -> Path:
+    """The folder given, else the environment's, else the package's own, else that for the download.
+
+    The original LIBERO can only read its own.
+    """
+    bundled = package_folder() / "assets"
+    if is_original():
+        return bundled.resolve()
+    default = bundled if bundled.is_dir() else download_folder()
+    return Path(assets or os.environ.get(ASSETS_VARIABLE) or default).expanduser().resolve()
 
 
-def has_assets(folder: Path) -> bool:
-    return all((folder / name).is_dir() for name in _ASSET_FOLDERS)
+def download_folder() -> Path:
+    """Where hf-libero itself puts the assets, so that the two share one copy."""
+    return (Path.home() / ".cache" / "libero" / "assets").resolve()
+
+
+def missing_asset(folder: Path, suite: str) -> str | None:
+    """The name of a file that `suite` needs and `folder` lacks, if there is one."""
+    return first_missing_asset(folder, package_folder() / "bddl_files" / suite)
+
+
+def is_original() -> bool:
+    """Whether this is the authors' own LIBERO, whose assets are part of its repository."""
+    return not hasattr(_import_quietly(), "get_assets_path")
 
 
 def package_folder() -> Path:
     return Path(_import_quietly().__file__).parent
 
 
-def _import_quietly() -> Any:
-    # LIBERO asks for a config on first import unless one exists. Nothing here reads that file again.
-    with tempfile.TemporaryDirectory() as folder, patch.dict(os.environ, LIBERO_CONFIG_PATH=folder):
-        Path(folder, "config.yaml").touch()
-        with needs_extra("sim"):
-            import libero.libero
-            import libero.libero.utils
+def _advice() -> str:
+    if is_original():
+        return "This is the original LIBERO, so run `git checkout .` in its repository."
+    return (
+        f"With no folder named they are downloaded from the Hub data set {ASSETS_ON_THE_HUB}, and a broken "
+        f"download resumes. With no network, name a whole copy with --assets or {ASSETS_VARIABLE}."
+    )
 
-    return libero.libero
+
+def _download(folder: Path) -> None:
+    # hf-libero's own download would take four folder names for the whole.
+    from huggingface_hub import snapshot_download
+
+    try:
+        snapshot_download(ASSETS_ON_THE_HUB, repo_type="dataset", local_dir=folder)
+    except Exception as error:
+        raise SetupError(
+            f"LIBERO's 3D assets did not arrive ({type(error).__name__}). {_advice()}"
+        ) from error
+
+
+def _import_quietly() -> Any:
+    if "libero.libero" not in sys.modules:
+        users_settings = Path(os.environ.get("LIBERO_CONFIG_PATH", "~/.libero")).expanduser()
+        # LIBERO asks for a config on first import unless one exists. Nothing here reads it, but the user's
+        # own code may, so theirs stays in force if they have one.
+        with tempfile.TemporaryDirectory() as empty:
+            Path(empty, "config.yaml").touch()
+            settings = str(users_settings) if (users_settings / "config.yaml").exists() else empty
+            with patch.dict(os.environ, LIBERO_CONFIG_PATH=settings), needs_extra("sim"):
+                import libero.libero
+                import libero.libero.utils  # noqa: F401
+    return sys.modules["libero.libero"]

@@ -14,6 +14,8 @@ MAX_DRAW = 1000
 
 
 class Suite(NamedTuple):
+    """A set of tasks, with the steps that an episode may take and the checkpoint that plays it by default."""
+
     name: str
     tasks: int
     step_limit: int
@@ -46,12 +48,15 @@ SUITES = {
 
 
 def find_suite(name: str) -> Suite:
-    if not (suite := SUITES.get(name.lower().replace("-", "_"))):
+    """The suite with this name, which may have capitals and hyphens."""
+    suite = SUITES.get(name.lower().replace("-", "_"))
+    if suite is None:
         raise InputError(f"There is no suite {name!r}. Choose from: {', '.join(SUITES)}.")
     return suite
 
 
 def check_scene(scene: Scene) -> Scene:
+    """`scene` under its suite's proper name. Raises `InputError` if the suite has no such scene."""
     suite = find_suite(scene.suite)
     for what, value, count in zip(
         ("task", "episode", "scene_draw"), scene[1:], (suite.tasks, suite.init_states, MAX_DRAW)
@@ -62,4 +67,5 @@ def check_scene(scene: Scene) -> Scene:
 
 
 def checkpoint_location(checkpoint: str) -> str:
+    """What `load` takes for `--checkpoint`, which may also be "demo"."""
     return str(DEMO_FOLDER / "policy") if checkpoint == DEMO else checkpoint

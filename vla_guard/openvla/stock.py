@@ -17,8 +17,12 @@ from vla_guard.core.actions import Array
 from vla_guard.openvla.model import OpenVLA
 from vla_guard.policies.tokens import resolve_key
 
+END_TOKEN = 2
+
 
 class StockVision(nn.Module):
+    """Both vision towers, with the last block run too and its result thrown away."""
+
     def __init__(self, towers: Any) -> None:
         super().__init__()
         self.towers = nn.ModuleList([towers.featurizer, towers.fused_featurizer])
@@ -44,7 +48,9 @@ class StockOpenVLA(nn.Module):
         self.norm_stats, self.vocab_size = model.norm_stats, model.vocab_size
         self.config = SimpleNamespace(n_action_bins=model.tokens.bins)
         self._tokens, self._space = model.tokens, model.space_token
-        self.language_model.generation_config = GenerationConfig(eos_token_id=2, pad_token_id=self.vocab_size)
+        self.language_model.generation_config = GenerationConfig(
+            eos_token_id=END_TOKEN, pad_token_id=self.vocab_size
+        )
 
     def predict_action(self, input_ids: Tensor, unnorm_key: str | None = None, **kwargs: Any) -> Array:
         if input_ids[0, -1] != self._space:
