@@ -42,11 +42,15 @@ def first_missing_asset(folder: Path, task_files: Path) -> str | None:
 
 def _references(model: Path) -> list[str]:
     """The meshes and textures that a MuJoCo model file loads."""
-    elements = ElementTree.parse(model).iterfind(".//*[@file]")
-    is_room = model.parent.name == "scenes"
-    return [
-        each.attrib["file"] for each in elements if not (is_room and each.get("name") in REPLACED_TEXTURES)
-    ]
+    replaced = REPLACED_TEXTURES if model.parent.name == "scenes" else ()
+    files: dict[tuple[str, str], str] = {}
+    for element in ElementTree.parse(model).iterfind(".//*[@file]"):
+        file = element.attrib["file"]
+        name = element.get("name", file)
+        if name not in replaced:
+            # robosuite keeps only the first of two assets with one name.
+            files.setdefault((element.tag, name), file)
+    return list(files.values())
 
 
 def _needed_files(folder: Path, task_files: Path) -> Iterator[Path]:
