@@ -57,9 +57,8 @@ class Recorder:
         self._last_judged: Step | None = None
         settings = {"recorded_by": "Recorder"}
         rate = None if control_rate is None else positive("control_rate", control_rate)
-        self._folder = RunFolder(
-            Path(folder), settings, space=self.space, chunk_steps=chunk_steps, control_rate=rate
-        )
+        self._folder = RunFolder(Path(folder), settings, space=self.space, control_rate=rate)
+        self._folder.set_chunk_steps(chunk_steps)
         self.space = self._folder.space
         if guard:
             self.follow(guard)

@@ -44,7 +44,6 @@ class RunFolder:
         path: New, empty, or a run with the same settings, which is then added to.
         settings: All that decides an episode, as plain data.
         space: What the actions mean, if that is known.
-        chunk_steps: For a policy that answers in chunks, how many actions of each are executed.
         control_rate: Steps a second, if that is known.
     """
 
@@ -54,19 +53,16 @@ class RunFolder:
         settings: dict[str, Any],
         *,
         space: ActionSpace | None = None,
-        chunk_steps: int | None = None,
         control_rate: float | None = None,
     ) -> None:
         self.path = path
         if path.is_file() or (not (path / RUN_FILE).exists() and any(path.glob("[!.]*"))):
             raise InputError(f"{path} exists and is not a run. Choose a new or empty folder.")
-        self._record = RunRecord(
-            format=FORMAT, settings=settings, model=None, chunk_steps=chunk_steps, versions=library_versions()
-        )
+        self._record = RunRecord(format=FORMAT, settings=settings, model=None, versions=library_versions())
         self._written: RunRecord | None = None
         if (path / RUN_FILE).exists():
             self._written = read_record(path)
-            _check_settings(path, self._written, self._record)
+            _check_settings(path, self._written.settings, settings)
             self._record = self._written.model_copy(update={"format": FORMAT})
         if space:
             self.set_space(space)
@@ -88,6 +84,15 @@ class RunFolder:
             self._record.space = space.as_dict()
         elif not self.space.means_the_same(space):
             raise InputError(f"{self.path} records actions of {self.space}, not of {space}.")
+
+    def set_chunk_steps(self, chunk_steps: int | None) -> None:
+        """Say how many actions of each chunk are executed. Another number than the folder has is refused."""
+        if self._written and (self._written.chunk_steps or 1) != (chunk_steps or 1):
+            raise InputError(
+                f"{self.path} holds a run that executed {self._written.chunk_steps or 1} actions of each "
+                f"chunk, not {chunk_steps or 1}. Choose another folder."
+            )
+        self._record.chunk_steps = chunk_steps
 
     def check_model(self, model: ModelIdentity) -> None:
         difference = self._record.model and self._record.model.difference(model)
@@ -178,9 +183,7 @@ def library_versions() -> dict[str, str]:
     return versions
 
 
-def _check_settings(path: Path, before: RunRecord, now: RunRecord) -> None:
-    old = before.settings | {"chunk_steps": before.chunk_steps}
-    new = now.settings | {"chunk_steps": now.chunk_steps}
+def _check_settings(path: Path, old: dict[str, Any], new: dict[str, Any]) -> None:
     changed = [name for name in old | new if old.get(name) != new.get(name)]
     if changed:
         how = "; ".join(f"{name} was {old.get(name)}, now {new.get(name)}" for name in changed)
