@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from scripts.stock_openvla import StockOpenVLA
 from vla_guard import BRIDGE, Guard, InputError, Recorder, read_episodes, to_executed
 from vla_guard.handoff import Control, Handoff, ScriptedOperator
+from vla_guard.openvla.stock import StockOpenVLA
 from vla_guard.scoring import TimerScorer
 
 IMAGE = np.zeros((96, 96, 3), np.uint8)
