@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Sequence
 
 from vla_guard import __version__
-from vla_guard.cli import calibrate, demo, doctor, evaluate, export, replay, run, serve
+from vla_guard.cli import benchmark, calibrate, demo, doctor, evaluate, export, replay, run, serve
 from vla_guard.core.errors import VlaGuardError
 
 
@@ -18,7 +18,7 @@ def build_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
-    for module in (demo, run, calibrate, evaluate, replay, export, serve, doctor):
+    for module in (demo, run, calibrate, evaluate, replay, export, serve, doctor, benchmark):
         command = commands.add_parser(
             module.__name__.rpartition(".")[2], help=module.__doc__, description=module.__doc__
         )

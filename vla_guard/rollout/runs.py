@@ -3,6 +3,7 @@
 import hashlib
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from vla_guard.episodes.matching import match_guard
 from vla_guard.guard import Guard
 from vla_guard.guard.file import find_guard
 from vla_guard.rollout.plan import Job, Plan
+from vla_guard.rollout.playing import default_dtype
 from vla_guard.rollout.recording import RunListener, play_and_record
 from vla_guard.scoring.kinds import OwnScores
 from vla_guard.sim.suites import DEMO, check_scene, find_suite
@@ -50,7 +52,7 @@ def run(
         on_alarm: "log", "stop" or "handoff". With a guard it defaults to "stop".
         scores: The classes of your own scores, if the guard's file uses any.
         device: It defaults to "cuda", or to "cpu" for the demo's policy.
-        dtype: It defaults to "bfloat16", or to "float32" on the CPU.
+        dtype: It defaults to "bfloat16", to "float16" on cards before Ampere, and to "float32" on the CPU.
         any_mujoco: Go on with a MuJoCo release that lowers OpenVLA's success.
         port: Of the operator's page. 0 is any free one.
         ray: The address of a Ray cluster to play on.
@@ -68,12 +70,15 @@ def run(
         location = str(Path(location).expanduser().resolve())
     check_mujoco(allow_known_problems=any_mujoco or found.name == DEMO)
     device = device or ("cpu" if location == DEMO else "cuda")
-    dtype = dtype or ("float32" if device == "cpu" else "bfloat16")
     plan = _plan(guard, on_alarm, scores, checkpoint=location, device=device, dtype=dtype, **options)
 
     if isinstance(episodes, int) and episodes < 1:
         raise InputError(f"episodes must be 1 or more, not {episodes}.")
     scenes = found.scenes(tasks, range(episodes) if isinstance(episodes, int) else episodes)
+    if not dtype:
+        # A cluster's GPUs are not here to ask, and all must use the same precision.
+        dtype = "bfloat16" if ray and device != "cpu" else default_dtype(device)
+        plan = replace(plan, dtype=dtype)
     settings = {
         "suite": found.name,
         "checkpoint": location,
