@@ -21,7 +21,7 @@ FINGER_RANGE = (-0.005, 0.045)
 
 def flatten(observation: Mapping[Any, Any], depth: int = 1) -> dict[str, Any]:
     """The fields by their last name, so that "observation/state" and a nested "state" are found alike."""
-    fields = {}
+    fields: dict[str, Any] = {}
     for key, value in observation.items():
         if isinstance(value, Mapping) and array_shape(value) is None and depth < MAX_DEPTH:
             fields |= flatten(value, depth + 1)
