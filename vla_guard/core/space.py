@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -73,7 +74,8 @@ class ActionSpace:
         self.assumed = assumed
 
     @classmethod
-    def assume(cls, dof: int, gripper: Sequence[float] = (OPEN, CLOSED)) -> "ActionSpace":
+    @lru_cache(maxsize=64)
+    def assume(cls, dof: int, gripper: tuple[float, float] = (OPEN, CLOSED)) -> "ActionSpace":
         """The space of a user who declared none: relative moves, then one gripper."""
         names = axis_names(dof)
         return cls(names, grippers={names[-1]: gripper}, assumed=True)

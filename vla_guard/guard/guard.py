@@ -1,9 +1,7 @@
 """Step, to verdict, to callback."""
 
-import difflib
 import math
 import threading
-import warnings
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -12,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from vla_guard.core.errors import GuardWarning, InputError
+from vla_guard.core.errors import InputError
 from vla_guard.core.provenance import ModelIdentity, Provenance
 from vla_guard.core.space import ActionSpace
 from vla_guard.core.space_file import SpaceLike, as_space
@@ -21,6 +19,7 @@ from vla_guard.core.tasks import task_key
 from vla_guard.core.verdict import FAULT, Verdict
 from vla_guard.guard.file import GuardContents, find_guard, read_guard, write_guard
 from vla_guard.guard.live_score import LiveScore
+from vla_guard.guard.notices import Notices
 from vla_guard.guard.rules import Rule, choose_rule, known_tasks
 from vla_guard.policies.guarded import GuardedPolicy
 from vla_guard.scoring.kinds import OwnScores
@@ -31,8 +30,6 @@ Callback = Callable[[Verdict], object]
 
 # An action that differs by more than a cast to half precision is another action.
 SAME_ACTION_TOLERANCE = 1e-3
-# A server meets instructions without end, and must not remember them all.
-MAX_WARNINGS = 1000
 
 
 class Guard:
@@ -75,7 +72,7 @@ class Guard:
         self.space = as_space(space)
         self.provenance = provenance
         self.chunk_steps = provenance.chunk_steps if provenance else None
-        self._warned: set[str] = set()
+        self._notices = Notices()
         self._lock = threading.RLock()
         self.reset()
 
@@ -122,7 +119,7 @@ class Guard:
         """The same calibration with an episode, and a callback, of its own."""
         guard = self.from_rules(self.rules, on_alarm, space=self.space, provenance=self.provenance)
         guard.chunk_steps = self.chunk_steps
-        guard._warned = self._warned
+        guard._notices = self._notices
         return guard
 
     def wrap(self, model: Any, *, allow_other_model: bool = False) -> GuardedPolicy:
@@ -337,8 +334,9 @@ class Guard:
         scorer = rule.scorer.for_task(self._key)
         if self._resumed:
             scorer.resume(self._policy_steps)
-        else:
-            self._warn_of_what_is_lost(step)
+        elif not self.verdict.familiar:
+            self._notices.unfamiliar_task(self.task)
+        self._notices.misspelt_signals(step.signals, self.signals)
         self.verdict = self.verdict._replace(threshold=rule.threshold)
         return LiveScore(scorer, space, self.provenance, from_start=not self._resumed)
 
@@ -347,21 +345,6 @@ class Guard:
             return f"{FAULT} {fault}"
         reason = self._score.explain(verdict.step)
         return reason if verdict.familiar else f"{reason} (calibration never saw this task)"
-
-    def _warn_of_what_is_lost(self, step: Step) -> None:
-        if not self.verdict.familiar:
-            cause = f"Calibration never saw the task {self.task!r}"
-            if self.task is None:
-                cause = "The guard was given no task, as in guard.reset(task=instruction)"
-            self._warn_once(f"{cause}, so it is judged by task-independent scores, which alarm later.")
-        for name in step.signals.keys() - self.signals:
-            for meant in difflib.get_close_matches(name, self.signals - step.signals.keys(), n=1):
-                self._warn_once(f"The guard does not read the signal {name}. Is {meant} meant?")
-
-    def _warn_once(self, message: str) -> None:
-        if message not in self._warned and len(self._warned) < MAX_WARNINGS:
-            self._warned.add(message)
-            warnings.warn(message, GuardWarning, stacklevel=2)
 
     def __getstate__(self) -> dict[str, Any]:
         # A lock cannot be pickled, and a guard travels to workers and to a cluster's nodes.
