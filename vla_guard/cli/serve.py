@@ -1,15 +1,24 @@
-"""Serve OpenVLA's /act, and stop a robot or hand it to a person when the guard alarms."""
+"""Serve OpenVLA or stand before your own server, and stop a robot or hand it to a person at an alarm."""
 
 import argparse
 from contextlib import ExitStack
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from vla_guard.cli import options
 from vla_guard.core.errors import needs_extra
 
+if TYPE_CHECKING:
+    from vla_guard.episodes.run_folder import RunFolder
+    from vla_guard.serve import Server, Settings
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--checkpoint", required=True, help="a Hub id, a folder, or demo")
+    policy = parser.add_mutually_exclusive_group(required=True)
+    policy.add_argument("--checkpoint", help="a Hub id, a folder, or demo")
+    policy.add_argument(
+        "--upstream", metavar="URL", help="a server that you run: ws://... for openpi, http://... for /act"
+    )
     parser.add_argument(
         "--record", type=Path, metavar="DIR", help="keep the episodes whose outcomes are given"
     )
@@ -40,15 +49,31 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     options.add_model(parser)
 
+    upstream = parser.add_argument_group("with --upstream")
+    upstream.add_argument(
+        "--chunk-steps",
+        type=options.positive,
+        metavar="N",
+        help="how many actions of each chunk the client executes (default: the guard's)",
+    )
+    upstream.add_argument(
+        "--state",
+        choices=("auto", "libero", "joints", "none"),
+        default="auto",
+        help="how to read an observation's state vector",
+    )
+    upstream.add_argument(
+        "--upstream-timeout", type=float, default=120, metavar="S", help="how long to wait for a reply"
+    )
+
 
 def main(args: argparse.Namespace) -> None:
     with needs_extra("web"):
         from vla_guard import Guard
         from vla_guard.cli import output
         from vla_guard.core.space_file import as_space
-        from vla_guard.episodes.run_folder import RunFolder
         from vla_guard.handoff.web import listen
-        from vla_guard.serve import Settings, model_server
+        from vla_guard.serve import Settings
         from vla_guard.serve.server import address_of, choose_token
 
     settings = Settings(
@@ -62,24 +87,53 @@ def main(args: argparse.Namespace) -> None:
     with ExitStack() as stack:
         listener = stack.enter_context(listen(args.host, args.port))
         token, is_new = choose_token(listener)
-        record = None
-        if args.record:
-            record = stack.enter_context(RunFolder(args.record, settings.for_run(args.checkpoint)))
-        with needs_extra("serve"):
-            from vla_guard import openvla
-            from vla_guard.sim.suites import checkpoint_location
-
-        device = options.device_for(args, args.checkpoint)
-        server = model_server(
-            openvla.load(checkpoint_location(args.checkpoint), device, args.dtype),
-            settings,
-            record=record,
-            say=output.say,
-            token=token,
-            batch_size=args.batch_size,
-            allow_other_model=args.allow_other_model,
-        )
-        url = f"{address_of(listener)}/act" + (f"?token={token}" if is_new else "")
+        if args.upstream:
+            server = _proxy(args, settings, token, stack)
+        else:
+            server = _own_model(args, settings, token, stack)
+        is_openpi = (args.upstream or "").lower().startswith("ws")
+        url = f"{address_of(listener, 'ws')}/" if is_openpi else f"{address_of(listener)}/act"
+        url += f"?token={token}" if is_new else ""
         output.say(f"Serving {url}" + ("" if settings.guard else " with no guard"))
         output.say(f"The operator's page: {server.page_url(listener)}", "bold")
         server.run(listener)
+
+
+def _own_model(
+    args: argparse.Namespace, settings: "Settings", token: str | None, stack: ExitStack
+) -> "Server":
+    with needs_extra("serve"):
+        from vla_guard import openvla
+        from vla_guard.cli import output
+        from vla_guard.serve import model_server
+        from vla_guard.sim.suites import checkpoint_location
+
+    record = _open_record(args, settings, args.checkpoint, stack)
+    device = options.device_for(args, args.checkpoint)
+    return model_server(
+        openvla.load(checkpoint_location(args.checkpoint), device, args.dtype),
+        settings,
+        record=record,
+        say=output.say,
+        token=token,
+        batch_size=args.batch_size,
+        allow_other_model=args.allow_other_model,
+    )
+
+
+def _proxy(args: argparse.Namespace, settings: "Settings", token: str | None, stack: ExitStack) -> "Server":
+    with needs_extra("proxy"):
+        from vla_guard.cli import output
+        from vla_guard.serve.upstream import Upstream, proxy_server
+
+    upstream = Upstream(args.upstream, args.chunk_steps, args.state, args.upstream_timeout)
+    record = _open_record(args, settings, upstream.name, stack)
+    return proxy_server(upstream, settings, record=record, say=output.say, token=token)
+
+
+def _open_record(
+    args: argparse.Namespace, settings: "Settings", served: str, stack: ExitStack
+) -> "RunFolder | None":
+    from vla_guard.episodes.run_folder import RunFolder
+
+    return stack.enter_context(RunFolder(args.record, settings.for_run(served))) if args.record else None
