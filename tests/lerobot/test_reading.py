@@ -5,7 +5,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from tests.lerobot.saved import SO101, SO_MOTORS, SO_NAMES, STEPS, TASKS, moves, save, so101, targets
-from vla_guard import ActionSpace, InputError, read_episodes
+from vla_guard import BRIDGE, ActionSpace, InputError, read_episodes
 from vla_guard.episodes import Outcome
 
 ALOHA_NAMES = [f"{side}_{joint}" for side in ("left", "right") for joint in [*"abcdef", "gripper"]]
@@ -105,6 +105,14 @@ def test_a_simulated_so101_in_radians_is_asked_about(tmp_path):
     root = save(tmp_path, [targets(0, 6, [5], ends=(1.2, 0.1), scale=0.5)], SO_NAMES, robot="so101_sim")
     assert "open and close 'gripper.pos'" in question(root)
     assert answered(root).space.grippers == {"gripper.pos": (1.2, 0.1)}
+
+
+def test_a_robots_usual_gripper_holds_only_for_its_usual_kind_of_action(tmp_path):
+    saved = moves(0, ends=(1, 0))
+    episodes = [saved | {"observation.state": saved["observation.state"][:, :7]}]
+    names = ["x", "y", "z", "roll", "pitch", "yaw", "gripper"]
+    assert read(save(tmp_path / "bridge", episodes, names, robot="widowx")).space.means_the_same(BRIDGE)
+    assert "open and close" in question(save(tmp_path / "aloha", episodes, names, robot="aloha"))
 
 
 def test_unnamed_targets_are_asked_about_with_the_outcomes(tmp_path):

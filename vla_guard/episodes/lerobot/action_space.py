@@ -32,16 +32,20 @@ POINT_AXES = 3
 
 
 class KnownGripper(NamedTuple):
-    """A robot whose driver fixes its gripper's units. Simulated copies often use others."""
+    """A robot whose driver fixes its gripper's units, as long as its actions are of the usual kind."""
 
     robot: str
+    absolute: bool
     open: float
     closed: float
 
 
 KNOWN_GRIPPERS = (
-    KnownGripper(r"(?<![a-z])so[-_]?(arm)?(10[01]|follower)|koch|omx|lekiwi", 100, 0),
-    KnownGripper(r"aloha|widowx|(?<![a-z])yam", 1, 0),
+    KnownGripper(
+        r"(?<![a-z])so[-_]?(arm)?(10[01]|follower)|koch|omx|lekiwi", absolute=True, open=100, closed=0
+    ),
+    KnownGripper(r"aloha|(?<![a-z])yam", absolute=True, open=1, closed=0),
+    KnownGripper(r"widowx", absolute=False, open=1, closed=0),
 )
 
 
@@ -66,9 +70,11 @@ def find_space(actions: Axes, states: Axes | None, robot: str | None) -> Finding
     absolute, doubt = _is_absolute(actions.select(motion), actions.names, states)
     doubts += [doubt] if doubt else []
 
+    usual = [known for known in KNOWN_GRIPPERS if known.absolute == absolute]
+    known = next((known for known in usual if re.search(known.robot, (robot or "").lower())), None)
     ends = {}
     for name in grippers:
-        ends[name], doubt = _gripper_ends(actions.select([name]), states, robot, len(grippers) == 1)
+        ends[name], doubt = _gripper_ends(actions.select([name]), states, known, len(grippers) == 1)
         doubts += [doubt] if doubt else []
     return Finding(ActionSpace(actions.names, absolute=absolute, grippers=ends), doubts)
 
@@ -174,7 +180,7 @@ def _kind_by_state(commanded: Axes, measured: Axes) -> Kind | None:
 
 
 def _gripper_ends(
-    gripper: Axes, states: Axes | None, robot: str | None, alone: bool
+    gripper: Axes, states: Axes | None, known: KnownGripper | None, alone: bool
 ) -> tuple[tuple[float, float], str | None]:
     """A gripper's commands for (open, closed), and any doubt about them."""
     (name,), commands = gripper.names, gripper.values(0)
@@ -187,9 +193,8 @@ def _gripper_ends(
             return ((high, low) if opens > 0 else (low, high)), None
 
     is_a_position = not words(name) & _MOVE_WORDS and not is_placeholder(name)
-    for known in KNOWN_GRIPPERS:
-        if is_a_position and re.search(known.robot, (robot or "").lower()) and _in_units(commands, known):
-            return (known.open, known.closed), None
+    if known and is_a_position and _in_units(commands, known):
+        return (known.open, known.closed), None
 
     # Most episodes begin with an open hand, but not all, so this is only a guess.
     begins_high = np.mean([rows[0, 0] for rows in gripper.episodes]) > (low + high) / 2
@@ -200,7 +205,7 @@ def _gripper_ends(
 
 
 def _in_units(commands: Array, known: KnownGripper) -> bool:
-    """Whether the commands stay near the known range, and are not radians within a range of 100."""
+    """Whether the commands stay near the known range, and are not a simulated copy's radians."""
     overshoot = 0.3 * known.open
     in_radians = known.open > np.pi and np.ptp(commands) > 0 and np.abs(commands).max() < np.pi
     return bool(-overshoot <= commands.min() and commands.max() <= known.open + overshoot and not in_radians)

@@ -70,4 +70,4 @@ def _hand_axes(names: Sequence[str]) -> list[int]:
 
 def _are_fingers(left: Array, right: Array) -> bool:
     width = left - right
-    return bool(width.mean() > 0 and np.abs(left + right).mean() < 0.25 * width.mean())
+    return bool(0 < width.mean() < WIDEST_GRIPPER and np.abs(left + right).mean() < 0.25 * width.mean())

@@ -1,0 +1,1 @@
+"""Thin ends that put a guard into other projects' control loops."""
