@@ -4,53 +4,109 @@ python -m scripts.cross_validate DATA [--repeats 10]
 """
 
 import argparse
-from collections import defaultdict
-from collections.abc import Iterator
+import warnings
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.model_selection import LeaveOneGroupOut, RepeatedStratifiedKFold
 
 from vla_guard import Guard, calibrate, read_episodes
-from vla_guard.core.actions import Array
-from vla_guard.episodes.dataset import Dataset
-from vla_guard.episodes.record import Episode, failed, has_entropy
-from vla_guard.evaluation.metrics import ScoredEpisodes, measure
+from vla_guard.calibration.alarms import NO_ALARM, alarm_steps, share_saved
+from vla_guard.calibration.ranking import mean_or_nan
+from vla_guard.core.errors import GuardWarning
+from vla_guard.episodes import Dataset, Episode
+from vla_guard.episodes.matching import rule_for
+from vla_guard.episodes.record import failed, has_entropy
 
 FOLDS = 5
 
+# Episodes to calibrate on, and episodes to score.
+Split = tuple[Dataset, list[Episode]]
+Judge = Callable[[Guard, Episode], int]
 
-def stream(guard: Guard, episode: Episode) -> tuple[Array, float]:
+
+class Figures(NamedTuple):
+    steps_saved: float
+    false_alarms: float
+    recall: float
+
+    @classmethod
+    def of(cls, episodes: list[Episode], alarms: Iterable[int]) -> "Figures":
+        steps, failures = np.array(list(alarms)), failed(episodes)
+        saved = share_saved(steps, np.array([len(episode) for episode in episodes]))
+        alarmed = steps != NO_ALARM
+        return cls(*map(mean_or_nan, (saved[failures], alarmed[~failures], alarmed[failures])))
+
+    def __str__(self) -> str:
+        return f"{self.steps_saved:.1%} | {self.false_alarms:.1%} | {self.recall:.2f}"
+
+
+def live_alarm(guard: Guard, episode: Episode) -> int:
+    """The step at which `Guard.update` alarms, or NO_ALARM. A chunk is judged before its first action."""
     guard.reset(task=episode.task)
-    entropy = episode.entropy if episode.entropy is not None else [None] * len(episode)
-    scores = [
-        guard.update(action=action, entropy=nats).score for action, nats in zip(episode.actions, entropy)
-    ]
-    return np.array(scores), guard.verdict.threshold
+    stride = guard.chunk_steps or 1
+    with warnings.catch_warnings():
+        # Tasks are left out on purpose.
+        warnings.simplefilter("ignore", GuardWarning)
+        for step in range(len(episode)):
+            chunk_start = step - step % stride
+            entropy = None if episode.entropy is None else episode.entropy[step]
+            signals: dict[str, Any] = {name: rows[chunk_start] for name, rows in episode.signals.items()}
+            if guard.update(episode.actions[step], entropy, **signals).alarm:
+                return chunk_start
+    return NO_ALARM
 
 
-def methods(data: Dataset) -> Iterator[tuple[str, Dataset, dict[str, Any]]]:
-    yield "default", data, {}
-    if has_entropy(data.episodes):
-        yield "default, no entropy", data.without_entropy(), {}
-        yield "paper's score", data, {"method": "entropy"}
-    yield "timer", data, {"method": "timer"}
+def array_alarm(guard: Guard, episode: Episode) -> int:
+    """The same from the scores' array form, for studies that judge very many episodes."""
+    assert guard.space is not None
+    trajectory = episode.trajectory(guard.space, guard.chunk_steps)
+    rule = rule_for(guard, trajectory)
+    return int(alarm_steps([rule.scorer.for_task(episode.key).score(trajectory)], rule.threshold)[0])
+
+
+def actions_alone(judge: Judge) -> Judge:
+    """`judge` in a control loop that passes no signals."""
+    return lambda guard, episode: judge(guard, replace(episode, signals={}, entropy=None))
+
+
+def splits_by_start(data: Dataset, seed: int, folds: int = FOLDS) -> Iterator[Split]:
+    """Episodes of a task from one initial state are never on both sides."""
+    episodes = data.labelled()
+    starts = [(e.key, e.scene.init_state if e.scene else index) for index, e in enumerate(episodes)]
+    distinct = sorted(set(starts))
+    order = np.random.default_rng(seed).permutation(len(distinct))
+    fold_of = {start: place % folds for start, place in zip(distinct, order)}
+    for fold in range(folds):
+        yield _split(data, episodes, [fold_of[start] == fold for start in starts])
+
+
+def splits_by_task(data: Dataset) -> Iterator[Split]:
+    """Each task is left out in turn."""
+    episodes = data.labelled()
+    for task in sorted({episode.key for episode in episodes}):
+        yield _split(data, episodes, [episode.key == task for episode in episodes])
 
 
 def cross_validate(
-    data: Dataset, splits: list[tuple[Array, Array]], options: dict[str, Any]
-) -> dict[str, float]:
-    """The measures of one pass in which every episode is held out once."""
-    held_out, traces, thresholds = [], [], []
-    for train, test in splits:
-        guard = calibrate(replace(data, episodes=[data.episodes[index] for index in train]), **options).guard
-        for episode in (data.episodes[index] for index in test):
-            trace, threshold = stream(guard, episode)
-            held_out.append(episode)
-            traces.append(trace)
-            thresholds.append(threshold)
-    return measure(ScoredEpisodes(held_out, traces, np.array(thresholds)), intervals=False)
+    splits: Iterable[Split], judges: Iterable[Judge] = (live_alarm,), **options: Any
+) -> list[Figures]:
+    """For each judge, the figures over all held-out episodes. `options` go to `calibrate`."""
+    guards = [(calibrate(train, **options).guard, test) for train, test in splits]
+    episodes = [episode for _, test in guards for episode in test]
+    return [
+        Figures.of(episodes, (judge(guard, e) for guard, test in guards for e in test)) for judge in judges
+    ]
+
+
+def repeated_splits(data: Dataset, repeats: int) -> list[Split]:
+    return [split for seed in range(repeats) for split in splits_by_start(data, seed)]
+
+
+def _split(data: Dataset, episodes: list[Episode], held_out: list[bool]) -> Split:
+    train = [episode for episode, is_test in zip(episodes, held_out) if not is_test]
+    return replace(data, episodes=train), [episode for episode, is_test in zip(episodes, held_out) if is_test]
 
 
 def main() -> None:
@@ -59,26 +115,16 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=10)
     args = parser.parse_args()
     data = read_episodes(args.data)
-    data.episodes = data.labelled()
-    labels, tasks = failed(data.episodes), [episode.key for episode in data.episodes]
-    folds = list(
-        RepeatedStratifiedKFold(n_splits=FOLDS, n_repeats=args.repeats, random_state=0).split(labels, labels)
-    )
-    protocols = {
-        "known tasks": [folds[start : start + FOLDS] for start in range(0, len(folds), FOLDS)],
-        "left-out tasks": [list(LeaveOneGroupOut().split(labels, groups=tasks))],
-    }
-    shown = ("false_alarm_rate", "recall", "steps_saved", "auroc_truncated", "auroc_truncated_pooled")
-    print("| Tasks | Method |", " | ".join(shown), "|")
-    for protocol, passes in protocols.items():
-        for name, subset, options in methods(data):
-            figures = defaultdict(list)
-            for splits in passes:
-                for key, value in cross_validate(subset, splits, options).items():
-                    figures[key].append(value)
-            print(
-                f"| {protocol} | {name} |", " | ".join(f"{np.mean(figures[key]):.3f}" for key in shown), "|"
-            )
+    methods = [("default", data, "auto"), ("timer", data, "timer")]
+    if has_entropy(data.labelled()):
+        methods[1:1] = [("default, no entropy", data.without_entropy(), "auto"), ("paper's", data, "entropy")]
+    print("| Tasks | Method | Steps saved | False alarms | Recall |")
+    for name, subset, method in methods:
+        print(
+            f"| known | {name} | {cross_validate(repeated_splits(subset, args.repeats), method=method)[0]} |"
+        )
+        if len({episode.key for episode in data.episodes}) > 1:
+            print(f"| left out | {name} | {cross_validate(splits_by_task(subset), method=method)[0]} |")
 
 
 if __name__ == "__main__":

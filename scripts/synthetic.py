@@ -1,6 +1,7 @@
 """Made-up episodes, for tests and timings. No figure from them says anything about a policy."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -33,6 +34,20 @@ def make_dataset(count: int, limit: int = 80, tasks: int = 4, seed: int = 0, dof
     rng = np.random.default_rng(seed)
     episodes = [make_episode(rng, n, n % tasks, n // tasks % 4 != 3, limit, dof) for n in range(count)]
     return Dataset(episodes)
+
+
+def with_state(data: Dataset) -> Dataset:
+    """`data` with the hand's position and the gripper's width. Every failure closes on nothing."""
+
+    def measured(episode: Episode) -> Episode:
+        moves = np.vstack([np.zeros(3), episode.actions[:-1, :3]])
+        was_closed = np.append(False, episode.actions[:-1, -1] > 0)
+        width = np.where(was_closed, 0.04 if episode.success else 0.001, 0.08)
+        return replace(
+            episode, signals={"position": 0.01 * moves.cumsum(axis=0), "gripper_width": width[:, None]}
+        )
+
+    return replace(data, episodes=[measured(episode) for episode in data.episodes])
 
 
 def as_table(episodes: Sequence[Episode]) -> pa.Table:

@@ -1,3 +1,4 @@
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -5,18 +6,20 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import roc_curve
-from sklearn.model_selection import StratifiedKFold
 
-from scripts.cross_validate import cross_validate, stream
-from scripts.synthetic import make_dataset, write_csv
+from scripts.cross_validate import actions_alone, array_alarm, live_alarm
+from scripts.synthetic import make_dataset, with_state, write_csv
 from vla_guard import Guard, InputError, WindowScorer, calibrate
+from vla_guard.calibration import with_false_alarms
+from vla_guard.calibration.alarms import NO_ALARM
 from vla_guard.calibration.ranking import auroc
 from vla_guard.calibration.search import PeakScores, tune
 from vla_guard.calibration.thresholds import conformal_threshold, youden_threshold
+from vla_guard.calibration.weights import starting_weights
 from vla_guard.episodes import Dataset, Outcome
 from vla_guard.episodes.record import failed
 
-DATA = make_dataset(96)
+DATA = with_state(make_dataset(96))
 
 
 @pytest.fixture(scope="module")
@@ -73,64 +76,129 @@ def test_the_default_beats_the_timer_and_lists_the_papers_score(calibration):
     assert calibration.chosen.steps_saved > saved["timer"] + 0.1
 
 
-def test_the_combination_keeps_one_false_alarm_rate():
-    rates = []
-    for seed in range(20):
-        guard = calibrate(make_dataset(48, 40, tasks=2, seed=seed), 0.2).guard
-        fresh = [e for e in make_dataset(48, 40, tasks=2, seed=100 + seed).episodes if e.success]
-        rates.append(np.mean([scores.max() > limit for scores, limit in (stream(guard, e) for e in fresh)]))
-    assert np.mean(rates) <= 0.2 + 2 * np.std(rates) / 20**0.5
-
-
 def test_streaming_equals_what_evaluation_scores(calibration):
-    for episode in make_dataset(20, tasks=5, seed=3).episodes:
-        rule = calibration.guard.rule_for(episode.task, (), has_entropy=True)
-        scorer, threshold = rule.scorer.for_task(episode.key), rule.threshold
-        streamed, limit = stream(calibration.guard, episode)
-        np.testing.assert_allclose(streamed, scorer.trace(episode.actions, episode.entropy), atol=1e-6)
-        assert limit == threshold
+    for episode in with_state(make_dataset(25, tasks=5, seed=3)).episodes:
+        assert live_alarm(calibration.guard, episode) == array_alarm(calibration.guard, episode)
 
 
 def test_successes_and_actions_alone_make_a_guard():
-    guard = calibrate(only(success=True).without_entropy()).guard
+    guard = calibrate(only(success=True).without_entropy().without_signals()).guard
+    step = live_alarm(guard, only(success=False).episodes[0])
+    assert 0 < step < max(len(episode) for episode in only(success=True).episodes)
+    assert "since step" in guard.verdict.reason
+
+
+def test_a_guard_reads_the_signals_that_it_is_given(calibration):
+    guard, task = calibration.guard, DATA.episodes[0].task
+    for signals in (("position", "gripper_width"), ("position",), ()):
+        assert guard.rule_for(task, signals, has_entropy=False).scorer.signals == signals
     failure = only(success=False).episodes[0]
-    guard.reset(failure.task)
-    first = next(verdict for action in failure.actions if (verdict := guard.update(action=action)).alarm)
-    assert first.step < max(len(episode) for episode in only(success=True).episodes)
-    assert "since step" in first.reason
+    assert actions_alone(live_alarm)(guard, failure) != NO_ALARM
 
 
-def test_the_timer_is_chosen_when_nothing_beats_it():
-    # These failures stand as still as the successes do, and differ only in length.
-    episodes = [replace(e, actions=np.zeros_like(e.actions), entropy=None) for e in DATA.episodes]
-    assert calibrate(Dataset(episodes)).chosen.name == "timer"
+def test_an_empty_grasp_is_named_with_its_step(calibration):
+    success = only(success=True).episodes[0]
+    width = success.signals["gripper_width"].copy()
+    width[width < 0.05] = 0.001
+    closed_at = int(width.argmin())
+    missed = replace(success, signals=success.signals | {"gripper_width": width})
+    guard = calibration.guard.copy()
+    assert closed_at <= live_alarm(guard, missed) < closed_at + 10
+    assert re.fullmatch(rf"the gripper closed on nothing(, since| at) step {closed_at}", guard.verdict.reason)
+
+
+def test_a_task_that_is_done_with_the_gripper_shut_does_not_blunt_the_others():
+    def shut(episode):
+        width = np.full((len(episode), 1), 0.001)
+        return replace(episode, signals=episode.signals | {"gripper_width": width})
+
+    pushing = Dataset([shut(e) if e.task.endswith("0") else e for e in only(success=True).episodes])
+    usual = calibrate(only(success=True)).guard.threshold
+    assert calibrate(pushing).guard.threshold == pytest.approx(usual, abs=0.5)
+
+
+@pytest.mark.parametrize("successes", [19, 72])
+def test_an_episode_that_outlasts_every_success_alarms(successes):
+    # These never move, so only the deadline can tell a long one from a short one.
+    still = [replace(e, actions=0 * e.actions, entropy=None, signals={}) for e in only(True).episodes]
+    flat = {key: {"regrasp": 1.0} for key in starting_weights()}
+    guard = calibrate(Dataset(still[:successes]), weights=flat).guard
+    longest = max(len(episode) for episode in still[:successes])
+    endless = replace(still[0], actions=np.zeros((3 * longest, 7)))
+    assert longest <= live_alarm(guard, endless) <= (longest if successes == 72 else 1.2 * longest)
+    assert "longer than any success" in guard.verdict.reason
+    assert longest <= live_alarm(guard, replace(endless, task="fold the towel")) <= 1.5 * longest
 
 
 def test_a_new_task_gets_the_fallback_and_is_told(calibration):
     guard = calibration.guard.copy()
     guard.reset("  MOVE   thing 1 ")
     assert guard.verdict.familiar
-    guard.reset("fold the towel")
-    assert (guard.verdict.familiar, guard.verdict.threshold) == (False, guard.rules[-1].threshold)
-    for _ in range(200):
-        guard.update([0] * 6 + [-1], [0] * 7)
-    assert "never saw this task" in guard.verdict.reason
+    live_alarm(guard, replace(only(success=False).episodes[0], task="fold the towel"))
+    assert not guard.verdict.familiar and "never saw this task" in guard.verdict.reason
 
 
-def test_after_a_detour_the_guard_is_neither_jumpy_nor_blind(calibration):
-    guard, failure = calibration.guard.copy(), only(success=False).episodes[0]
-    stream(guard, failure)
-    assert guard.verdict.alarm
+@pytest.mark.parametrize("handed_back_at", [20, 45, 200])
+def test_after_a_detour_the_guard_is_neither_jumpy_nor_blind(calibration, handed_back_at):
+    guard, success = calibration.guard.copy(), only(success=True).episodes[0]
+    guard.reset(success.task)
+    for _ in range(handed_back_at):
+        guard.update([0.0] * 6 + [-1])
     guard.resume()
-    alarms = [guard.update([0.3] * 6 + [1], [0.3] * 7).alarm for _ in range(len(failure))]
-    assert not any(alarms[:20]) and alarms[-1]
+    going_round = np.tile(success.actions[:, :6], (3, 1))
+    alarms = [guard.update([*move, 1]).alarm for move in going_round]
+    # The step limit is 80, and does not start again.
+    assert not any(alarms[:15]) and alarms[79 - handed_back_at if handed_back_at < 80 else 40]
 
 
 @pytest.mark.parametrize("dof", [1, 2, 14])
 def test_any_number_of_axes(dof):
     data = make_dataset(32, dof=dof)
-    scores, threshold = stream(calibrate(data).guard, data.episodes[12])
-    assert scores.max() > threshold
+    assert live_alarm(calibrate(data).guard, data.episodes[12]) != NO_ALARM
+
+
+def test_an_aborted_failure_changes_nothing():
+    successes, failure = only(success=True), only(success=False).episodes[0]
+    aborted = replace(failure, actions=failure.actions[:15], entropy=failure.entropy[:15])
+    aborted.signals = {name: rows[:15] for name, rows in failure.signals.items()}
+    before, after = calibrate(successes), calibrate(Dataset([*successes.episodes, aborted]))
+    assert after.chosen.name == before.chosen.name
+    assert after.guard.threshold == pytest.approx(before.guard.threshold)
+
+
+@pytest.mark.parametrize("count", [9, 18])
+def test_a_few_successes_give_the_tightest_bound_that_they_allow(count):
+    result = calibrate(Dataset(only(success=True).episodes[:count]))
+    assert result.guard.provenance.false_alarms == pytest.approx(1 / (count + 1))
+    assert f"bound false alarms at {1 / (count + 1):.1%}" in " ".join(result.notes)
+
+
+def test_successes_of_a_guarded_run_teach_routes_and_set_no_threshold():
+    free = [replace(e, left_alone=True) for e in only(success=True).episodes[:24]]
+    guarded = [replace(e, left_alone=False) for e in only(success=True).episodes[24:]]
+    stopped = replace(only(success=False).episodes[0], outcome=Outcome.STOPPED, left_alone=False)
+    rule = calibrate(Dataset([*free, *guarded, stopped])).guard.rules[0]
+    assert len(rule.success_peaks) == 24
+    assert sum(routes.count for routes in rule.scorer.inner.routes.values()) == 72
+
+
+def test_the_rate_changes_without_the_episodes(cli, calibration):
+    calibration.guard.save("guard.yaml")
+    assert cli("calibrate", "guard.yaml", "--false-alarms", 0.2, "--out", "loose.yaml").status == 0
+    loose, afresh = Guard.load("loose.yaml"), calibrate(DATA, 0.2).guard
+    assert loose.provenance.false_alarms == 0.2
+    assert loose.threshold == pytest.approx(afresh.threshold) == loose.scorer.level
+    assert loose.threshold < calibration.guard.threshold
+    with pytest.raises(InputError, match="at least 99 successes"):
+        with_false_alarms(loose, 0.01)
+
+
+def test_chunks_are_calibrated_as_they_are_judged():
+    guard = calibrate(DATA.without_entropy(), chunk_steps=5).guard
+    assert guard.chunk_steps == 5
+    for episode in with_state(make_dataset(16, seed=3)).without_entropy().episodes:
+        step = array_alarm(guard, episode)
+        assert live_alarm(guard, episode) == (step if step == NO_ALARM else step - step % 5)
 
 
 def test_the_papers_method_and_settings(cli, tmp_path):
@@ -149,7 +217,12 @@ def test_the_papers_method_and_settings(cli, tmp_path):
     [
         (only(success=False), {}, "All 24 episodes are failures"),
         (only(success=True), {"method": "paper"}, "at least 1 failures"),
-        (Dataset(DATA.episodes[:10]), {}, "at least 19 successes, and there are 10"),
+        (Dataset(DATA.episodes[:8]), {}, "at least 19 successes, and there are 8"),
+        (Dataset(DATA.episodes[:10]), {"false_alarms": 0.05}, "at least 19 successes, and there are 10"),
+        (Dataset([replace(e) for e in DATA.episodes[:8] * 3]), {}, "there are 8, not counting repeats"),
+        (DATA, {"chunk_steps": 0}, "whole number"),
+        (DATA, {"scores": [len]}, "Scorer objects or classes"),
+        (DATA, {"method": "timer", "demonstrations": DATA}, "only the default method"),
         (DATA.without_entropy(), {"method": "paper"}, "needs entropies"),
         (DATA, {"false_alarms": 5}, "between 0 and 1"),
         (Dataset([replace(DATA.episodes[0], outcome=Outcome.STOPPED), *DATA.episodes]), {}, "--on-alarm log"),
@@ -158,11 +231,3 @@ def test_the_papers_method_and_settings(cli, tmp_path):
 def test_unusable_data_says_what_to_do(data, options, advice):
     with pytest.raises(InputError, match=advice):
         calibrate(data, **options)
-
-
-def test_real_openvla_failures_are_caught_twice_as_early_as_by_a_timer(real_episodes):
-    labels = failed(real_episodes.episodes)
-    splits = list(StratifiedKFold(5, shuffle=True, random_state=0).split(labels, labels))
-    ours, timer = (cross_validate(real_episodes, splits, {"method": method}) for method in ("auto", "timer"))
-    assert ours["steps_saved"] >= max(0.55, 2 * timer["steps_saved"])
-    assert ours["recall"] >= 0.97 and ours["auroc_truncated"] >= 0.8

@@ -1,82 +1,39 @@
-"""Compares combinations of scores by leave-one-out cross-validation, and picks one."""
+"""Whether another score should replace the default.
 
-from dataclasses import dataclass
+Picking whichever score saves most at its own threshold would favour the one whose few highest successes
+happen to be low, and new successes would then alarm more often than the rate allows. So scores are compared
+at thresholds in the bulk of the successes, which the few that set the real threshold hardly move.
+"""
+
+from collections.abc import Sequence
 
 import numpy as np
 
-from vla_guard.calibration.alarms import NO_ALARM, alarm_steps, share_saved
-from vla_guard.calibration.parts import Part, highest
-from vla_guard.calibration.ranking import mean_or_nan
-from vla_guard.calibration.thresholds import conformal_threshold, successes_needed
-from vla_guard.episodes.record import Episode
+from vla_guard.calibration.bounding import saved
+from vla_guard.calibration.candidates import CandidateScore
+from vla_guard.core.actions import Array
 
-# Richest first. Each is the default when the data has what it takes, and the ones above it are ruled out.
-COMBINATIONS = [
-    ("path", "entropy", "flips", "timer"),
-    ("path", "flips", "timer"),
-    ("path", "tuned entropy", "timer"),
-    ("path", "entropy", "timer"),
-    ("path", "timer"),
-    ("entropy", "flips", "timer"),
-    ("flips", "timer"),
-    ("tuned entropy", "timer"),
-    ("entropy", "timer"),
-    ("tuned entropy",),
-    ("entropy",),
-    ("timer",),
-]
-# What a rival must save beyond the default. A smaller lead is mostly luck in the few highest successes.
+BULK_QUANTILES = (0.7, 0.75, 0.8, 0.85)
+FAILURES_TO_CHOOSE = 5
+# A rival must save this share of a failure more than the default, and two standard errors on top.
 MARGIN = 0.02
 
 
-@dataclass(frozen=True)
-class Candidate:
-    """A score with its threshold. `saved` has the share saved of each failure, by the episode's index."""
-
-    name: str
-    part: Part
-    threshold: float
-    false_alarms: float
-    recall: float
-    saved: dict[int, float]
-
-    @property
-    def steps_saved(self) -> float:
-        return mean_or_nan(np.array(list(self.saved.values())))
+def choose(default: CandidateScore, rivals: Sequence[CandidateScore]) -> CandidateScore:
+    """The rival with the clearest lead over `default`, or `default` if none has a clear one."""
+    leads = [_assured_lead(rival, default) for rival in rivals]
+    return rivals[int(np.argmax(leads))] if max(leads, default=0.0) > MARGIN else default
 
 
-def assess(name: str, part: Part, episodes: list[Episode], threshold: float) -> Candidate:
-    failures = [index for index in part.traces if not episodes[index].success]
-    alarms = alarm_steps([part.traces[index] for index in failures], threshold)
-    saved = share_saved(alarms, np.array([len(episodes[index]) for index in failures]))
-    false_alarms = mean_or_nan(np.array(list(part.success_peaks(episodes).values())) > threshold)
-    return Candidate(
-        name, part, threshold, false_alarms, mean_or_nan(alarms != NO_ALARM), dict(zip(failures, saved))
-    )
+def _assured_lead(rival: CandidateScore, default: CandidateScore) -> float:
+    failures = np.flatnonzero(rival.failures & default.failures)
+    if len(failures) < FAILURES_TO_CHOOSE:
+        return 0.0
+    leads = _saved_in_bulk(rival, failures) - _saved_in_bulk(default, failures)
+    return float(leads.mean() - 2 * leads.std(ddof=1) / np.sqrt(len(leads)))
 
 
-def candidates(parts: dict[str, Part], episodes: list[Episode], rate: float) -> list[Candidate]:
-    """Every combination that `parts` can make and that has enough successes for its threshold."""
-    found = []
-    for names in COMBINATIONS:
-        if parts.keys() >= set(names):
-            part = highest([parts[name] for name in names], episodes)
-            successes = np.array(list(part.success_peaks(episodes).values()))
-            if len(successes) >= successes_needed(rate):
-                found.append(assess(" + ".join(names), part, episodes, conformal_threshold(successes, rate)))
-    return found
-
-
-def choose(options: list[Candidate]) -> Candidate:
-    """The first option, unless another clearly saves more. The timer, which is last, if that is no better."""
-    default, timer = options[0], options[-1]
-    leads = [_lead(option, default) for option in options]
-    best = options[int(np.argmax(leads))] if max(leads) > MARGIN else default
-    return timer if _lead(best, timer) <= 0 else best
-
-
-def _lead(one: Candidate, other: Candidate) -> float:
-    """On the failures that both score. NaN if there are none, and then no comparison with it holds."""
-    return mean_or_nan(
-        np.array([one.saved[index] - other.saved[index] for index in one.saved.keys() & other.saved])
-    )
+def _saved_in_bulk(score: CandidateScore, failures: Array) -> Array:
+    thresholds = np.quantile(score.peaks, BULK_QUANTILES, method="higher")
+    waits = np.array([score.steps_to_alarm(index, thresholds) for index in failures])
+    return saved(waits, score.records.lengths[failures, None]).mean(axis=1)

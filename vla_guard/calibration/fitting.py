@@ -1,38 +1,43 @@
 """From recorded episodes to a guard."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-import numpy as np
-
-from vla_guard.calibration import parts
-from vla_guard.calibration.alarms import peaks
-from vla_guard.calibration.choice import Candidate, assess, candidates, choose
+from vla_guard.calibration import paper_score
+from vla_guard.calibration.bounding import Candidate, bound, bound_with_deadline, with_rate
+from vla_guard.calibration.candidates import CandidateScore, as_given, own_score
+from vla_guard.calibration.choice import choose
+from vla_guard.calibration.default_score import fit_evidence, inputs_for_any_task, inputs_with_routes
+from vla_guard.calibration.demonstrations import read_demonstrations
 from vla_guard.calibration.provenance import describe_calibration
-from vla_guard.calibration.search import tune
-from vla_guard.calibration.thresholds import (
-    conformal_threshold,
-    new_task_threshold,
-    successes_needed,
-    youden_threshold,
-)
+from vla_guard.calibration.records import Records
+from vla_guard.calibration.thresholds import successes_needed
+from vla_guard.calibration.weights import Weights, starting_weights
 from vla_guard.core.errors import InputError
 from vla_guard.core.space_file import SpaceLike
-from vla_guard.episodes import Data, as_dataset
-from vla_guard.episodes.record import Episode, failed, has_entropy
+from vla_guard.core.step import Trajectory
+from vla_guard.episodes import Data, Dataset, as_dataset
 from vla_guard.guard import Guard, Rule
-from vla_guard.guard.file import read_config
-from vla_guard.scoring import TimerScorer, WindowScorer
+from vla_guard.scoring import Scorer, TimerScorer
+from vla_guard.scoring.kinds import BUILT_IN, OwnScores
 
 METHODS = ("auto", "paper", "entropy", "timer")
 DEFAULT_RATE = 0.05
-# With fewer, each half has too few to tune nine parameters on.
-FAILURES_TO_TUNE = 6
+# With no rate asked for, this many successes still make a guard. They bound false alarms at 10%.
+FEWEST_SUCCESSES = 9
 
 
 @dataclass
 class Calibration:
-    """The guard, and how it compares with the other `candidates` on episodes left out of their fit."""
+    """A guard, and how it was arrived at.
+
+    Attributes:
+        guard: Ready to use or to save.
+        chosen: The guard's best rule, and how it did on episodes left out of its fit.
+        candidates: The same for the guard's other rules, and for the scores that were passed over.
+        notes: What the user should know.
+    """
 
     guard: Guard
     chosen: Candidate
@@ -48,124 +53,207 @@ def calibrate(
     config: str | Path | None = None,
     seed: int = 0,
     space: SpaceLike | None = None,
+    scores: OwnScores = (),
+    demonstrations: Data | None = None,
+    chunk_steps: int | None = None,
+    weights: Weights | None = None,
 ) -> Calibration:
-    """Fit a guard to a data set or its path. docs/calibration.md describes the methods.
+    """Fit a guard to a policy's episodes. docs/calibration.md describes the methods.
 
-    `false_alarms` is 0.05 unless given, except for the paper's method, which then uses Youden's index.
-    `config` fixes the paper's parameters: a file, or a suite's name for its Table A1 settings.
+    Args:
+        data: A data set, or the path or paths of runs and tables.
+        false_alarms: The share of successes that may alarm. Unless given it is 0.05, or the least that 9
+            to 18 successes allow. The paper's method then uses Youden's index instead.
+        method: "auto", "paper", "entropy", "timer", or the `kind` of one of `scores`.
+        config: Fixes the paper's parameters: a file, or a suite's name for its Table A1 settings.
+        seed: Fixes the splits and the search.
+        space: What the actions mean, if the data does not say.
+        scores: Your own. Each is fitted, bounded and listed, and "auto" takes one that clearly saves more.
+        demonstrations: A person's episodes of the same tasks. They teach the routes and set no threshold.
+        chunk_steps: For a policy that answers in chunks, how many actions of each were executed. Runs that
+            vla-guard recorded say so themselves.
+        weights: The default score's starting weights, in place of those that ship.
+
+    Raises:
+        InputError: If the episodes are too few for the rate, or lack what the method reads.
     """
-    if method not in METHODS or (config and method == "timer"):
-        raise InputError(f"method is one of {', '.join(METHODS)}, and the timer takes no config.")
-    dataset = as_dataset(data, space)
-    recorded = dataset.labelled()
+    own = _instances(scores)
+    _check_options(method, config, own, demonstrations)
+    dataset = _in_chunks(as_dataset(data, space), chunk_steps)
+    dataset.labelled()
     dataset.check_space()
-    space = dataset.action_space
-    episodes = [replace(episode, actions=space.standardise(episode.actions)) for episode in recorded]
-    failures = int(failed(episodes).sum())
-    if failures == len(episodes):
-        raise InputError(
-            f"All {failures} episodes are failures. A threshold is set on successes: record some."
-        )
-    rate = DEFAULT_RATE if false_alarms is None and method != "paper" else false_alarms
+    records = Records.of(dataset)
+    if not records.fair_successes.any():
+        count = records.left_alone.sum() + records.repeats
+        raise InputError(f"All {count} episodes are failures. A threshold is set on successes: record some.")
+    notes = dataset.notes + _notes_on_records(records)
 
-    if rate is None:
-        result = _as_the_paper(episodes, config, seed)
-    elif method == "auto" and not config:
-        result = _best_combination(episodes, rate, seed)
+    rate = None
+    if method == "paper" and false_alarms is None:
+        candidates = [paper_score.as_published(records, config, seed)]
+        rules = [candidates[0].rule]
+        notes.append(paper_score.NO_BOUND)
     else:
-        result = _one_score(episodes, method, config, rate, seed)
-    provenance = describe_calibration(dataset, recorded, result.chosen.name, rate, result.guard.needs_entropy)
-    result.guard = Guard.from_rules(result.guard.rules, space=space, provenance=provenance)
-    result.notes = dataset.notes + result.notes
-    return result
+        rate = _settle_rate(false_alarms, records, notes)
+        if method == "auto" and not config:
+            shown = [] if demonstrations is None else read_demonstrations(demonstrations, records.space)
+            rivals = _rivals(records, own, rate, seed, notes)
+            rules, candidates = _default_rules(records, rivals, shown, weights, rate, seed, notes)
+        else:
+            candidates = _one_score(records, method, config, own, rate, seed)
+            rules = [candidates[0].rule]
+
+    chosen = candidates[0]
+    reads_entropy = any(rule.scorer.needs_entropy for rule in rules)
+    provenance = describe_calibration(dataset, records, chosen.name, rate, reads_entropy)
+    guard = Guard.from_rules(rules, space=records.space, provenance=provenance)
+    return Calibration(guard, chosen, candidates, notes)
 
 
-def _best_combination(episodes: list[Episode], rate: float, seed: int) -> Calibration:
-    timer = _timer(episodes, rate)
-    fitted = {"timer": timer.part, "flips": parts.fixed(parts.flips(episodes[0].dof), episodes)}
-    notes = []
-    if path := parts.paths(episodes, seed):
-        fitted["path"] = path
-    failures = failed(episodes).sum()
-    if has_entropy(episodes):
-        fitted["entropy"] = parts.fixed(parts.untuned_entropy(), episodes)
-        if failures >= FAILURES_TO_TUNE and len(episodes) - failures >= 2 * successes_needed(rate):
-            fitted["tuned entropy"] = parts.tuned_entropy(episodes, seed)
+def with_false_alarms(guard: Guard, rate: float) -> Guard:
+    """A calibrated guard for another false-alarm rate, without its episodes."""
+    provenance = guard.provenance and replace(guard.provenance, false_alarms=rate)
+    rules = [with_rate(rule, rate) for rule in guard.rules]
+    return Guard.from_rules(rules, guard.on_alarm, space=guard.space, provenance=provenance)
+
+
+def _default_rules(
+    records: Records,
+    rivals: list[CandidateScore],
+    demonstrations: list[Trajectory],
+    weights: Weights | None,
+    rate: float,
+    seed: int,
+    notes: list[str],
+) -> tuple[list[Rule], list[Candidate]]:
+    """The guard's rules, and the candidates with the best rule's first."""
+    starting = weights or starting_weights()
+    kept: list[Candidate] = []
+    for forms in (inputs_with_routes(records, demonstrations, seed), inputs_for_any_task(records)):
+        fitted = [score for inputs in forms for score in fit_evidence(inputs, starting, seed)]
+        fitted = [score for score in fitted if len(score.peaks) >= successes_needed(rate)]
+        if not fitted:
+            continue
+        winner = choose(fitted[0], rivals)
+        if winner is not fitted[0]:
+            name = winner.name if fitted[0].tasks else f"{winner.name}, any task"
+            kept.append(bound_with_deadline(replace(winner, name=name), rate, fitted[0].tasks))
+        kept += [bound_with_deadline(score, rate, score.tasks) for score in fitted]
+    notes += _notes_on_tasks(records, kept[0].rule, demonstrations, rate)
+    names = {candidate.name for candidate in kept}
+    passed_over = [bound(rival, rate) for rival in rivals if rival.name not in names]
+    return [candidate.rule for candidate in kept], kept + passed_over
+
+
+def _rivals(
+    records: Records, own: list[Scorer], rate: float, seed: int, notes: list[str]
+) -> list[CandidateScore]:
+    """The scores that may replace the default."""
+    rivals = [own_score(scorer, records, successes_needed(rate), seed) for scorer in own]
+    if records.has_entropy:
+        rivals += paper_score.candidates(records, rate, seed)
     else:
         notes.append("Entropies are not recorded for all episodes, so the paper's score is not a candidate.")
-    if not failures:
-        notes.append("With no failures to compare scores on, the default combination is used.")
-
-    options = candidates(fitted, episodes, rate)
-    chosen = choose(options)
-    if chosen is options[-1]:
-        notes.append("Nothing alarmed earlier than a timer on these episodes, so the guard is a timer.")
-    known_tasks = frozenset(episodes[index].key for index in chosen.part.traces)
-    if thin := len({episode.key for episode in episodes} - known_tasks):
-        notes.append(
-            f"{thin} tasks have under 3 different successes, and get only the task-independent scores."
-        )
-    anywhere = choose([option for option in options if "path" not in option.name]).part
-    highs = anywhere.success_peaks(episodes)
-    tasks = np.unique([episodes[index].key for index in highs], return_inverse=True)[1]
-    fallback = Rule(anywhere.scorer, new_task_threshold(np.array(list(highs.values())), tasks, rate))
-    rules = [Rule(chosen.part.scorer, chosen.threshold, known_tasks), fallback]
-    return Calibration(Guard.from_rules(rules), chosen, options, notes)
+    if not records.fair_failures.any():
+        notes.append("With no failures to compare scores on, the default is used.")
+    return [*rivals, as_given("timer", TimerScorer(), records)]
 
 
 def _one_score(
-    episodes: list[Episode], method: str, config: str | Path | None, rate: float, seed: int
-) -> Calibration:
-    options = [_timer(episodes, rate)]
-    if method != "timer":
-        if given := _given_parameters(episodes, config, failures_needed=0 if config else 2):
-            name, part = "entropy", parts.fixed(given, episodes)
-        elif (successes := int((~failed(episodes)).sum())) < (needed := 2 * successes_needed(rate) + 1):
-            raise InputError(
-                f"Tuning uses half of the successes, so a false-alarm rate of {rate:g} takes {needed}, and "
-                f"there are {successes}. Record more episodes, raise --false-alarms, or give a --config."
-            )
-        else:
-            name, part = "tuned entropy", parts.tuned_entropy(episodes, seed)
-        options.insert(0, _conformal(name, part, episodes, rate))
-    return Calibration(Guard(options[0].part.scorer, options[0].threshold), options[0], options)
+    records: Records, method: str, config: str | Path | None, own: list[Scorer], rate: float, seed: int
+) -> list[Candidate]:
+    """The score that `method` names, then the user's others and the timer."""
+    scores = [own_score(scorer, records, successes_needed(rate), seed) for scorer in own]
+    scores.append(as_given("timer", TimerScorer(), records))
+    if method in ("auto", "paper", "entropy"):
+        scores.insert(0, paper_score.with_bound(records, config, rate, seed))
+    else:
+        scores.sort(key=lambda score: score.name != method)
+    return [bound(score, rate) for score in scores]
 
 
-def _as_the_paper(episodes: list[Episode], config: str | Path | None, seed: int) -> Calibration:
-    part = parts.fixed(
-        _given_parameters(episodes, config, failures_needed=1) or tune(episodes, seed), episodes
-    )
-    threshold = youden_threshold(peaks(list(part.traces.values())), failed(episodes))
-    chosen = assess("paper", part, episodes, threshold)
-    note = (
-        "Youden's threshold bounds no false-alarm rate, and these figures come from the episodes that set it."
-    )
-    return Calibration(Guard(part.scorer, threshold), chosen, [chosen], [note])
-
-
-def _given_parameters(
-    episodes: list[Episode], config: str | Path | None, failures_needed: int
-) -> WindowScorer | None:
-    """Checks that the paper's score can be fitted to `episodes`, and reads `config` if there is one."""
-    if not has_entropy(episodes):
+def _in_chunks(dataset: Dataset, chunk_steps: int | None) -> Dataset:
+    if chunk_steps is None:
+        return dataset
+    if type(chunk_steps) is not int or chunk_steps < 1:
+        raise InputError(f"chunk_steps must be a whole number of 1 or more, not {chunk_steps!r}.")
+    if dataset.chunk_steps not in (None, chunk_steps):
         raise InputError(
-            "The paper's score needs entropies, which these episodes lack. Use the default method."
+            f"These episodes executed {dataset.chunk_steps} actions of each chunk, not {chunk_steps}."
         )
-    if (failures := failed(episodes).sum()) < failures_needed:
-        raise InputError(
-            f"This method needs at least {failures_needed} failures, and there are {failures}. "
-            "Record more episodes, or use the default method, which needs none."
+    return replace(dataset, chunk_steps=chunk_steps)
+
+
+def _instances(scores: OwnScores) -> list[Scorer]:
+    for score in scores:
+        if not (isinstance(score, Scorer) or (isinstance(score, type) and issubclass(score, Scorer))):
+            raise InputError(f"scores must hold vla_guard.scoring.Scorer objects or classes, not {score!r}.")
+    return [score() if isinstance(score, type) else score for score in scores]
+
+
+def _check_options(
+    method: str, config: str | Path | None, own: Sequence[Scorer], demonstrations: Data | None
+) -> None:
+    kinds = [scorer.kind for scorer in own]
+    taken = [*METHODS, *kinds]
+    clashes = [s.kind for s in own if taken.count(s.kind) > 1 or BUILT_IN.get(s.kind, type(s)) is not type(s)]
+    if clashes:
+        raise InputError(f"Each score needs a kind of its own, and {clashes[0]!r} is taken.")
+    if method not in taken:
+        raise InputError(f"method is one of {', '.join(taken)}, not {method!r}.")
+    if config and method not in ("auto", "paper", "entropy"):
+        raise InputError(f"A config holds the paper's parameters, so the method {method} takes none.")
+    if demonstrations is not None and (config or method != "auto"):
+        raise InputError("Demonstrations teach routes, which only the default method has.")
+
+
+def _settle_rate(asked: float | None, records: Records, notes: list[str]) -> float:
+    """The rate to calibrate for. Refuses if there are too few successes for it."""
+    rate = DEFAULT_RATE if asked is None else asked
+    successes, needed = records.count_successes(), successes_needed(rate)
+    if successes >= needed:
+        return rate
+    if asked is None and successes >= FEWEST_SUCCESSES:
+        notes.append(
+            f"{successes} successes bound false alarms at {1 / (successes + 1):.1%}, and no lower. "
+            f"{needed} would allow {rate:.0%}."
         )
-    scorer, dof = read_config(config) if config else None, episodes[0].dof
-    if scorer and scorer.dof not in (None, dof):
-        raise InputError(f"The config {config} weights {scorer.dof} axes, and these episodes have {dof}.")
-    return scorer
+        return 1 / (successes + 1)
+    has_repeats = records.repeats or successes < records.fair_successes.sum()
+    uncounted = ", not counting repeats" if has_repeats else ""
+    advice = f": {FEWEST_SUCCESSES} make a guard for 10%" if asked is None else ", or raise --false-alarms"
+    raise InputError(
+        f"A false-alarm rate of {rate:g} takes at least {needed} successes, and there are "
+        f"{successes}{uncounted}. Record more episodes{advice}."
+    )
 
 
-def _timer(episodes: list[Episode], rate: float) -> Candidate:
-    return _conformal("timer", parts.fixed(TimerScorer(), episodes), episodes, rate)
+def _notes_on_records(records: Records) -> list[str]:
+    notes = []
+    if records.repeats:
+        notes.append(f"{records.repeats} episodes repeat others, exactly or nearly, and are counted once.")
+    if not records.left_alone.all():
+        notes.append(
+            f"{(~records.left_alone).sum()} successes would have been stopped had they scored higher. They "
+            f"teach the routes, and the {records.fair_successes.sum()} left alone set the threshold."
+        )
+    return notes
 
 
-def _conformal(name: str, part: parts.Part, episodes: list[Episode], rate: float) -> Candidate:
-    successes = np.array(list(part.success_peaks(episodes).values()))
-    return assess(name, part, episodes, conformal_threshold(successes, rate))
+def _notes_on_tasks(records: Records, best: Rule, demonstrations: list[Trajectory], rate: float) -> list[str]:
+    notes = []
+    thin = set(records.tasks) - (best.tasks or set())
+    if best.tasks is None:
+        notes.append(
+            f"Routes take {successes_needed(rate)} successes in tasks that have two or more from different "
+            "starts. Without them the guard alarms later."
+        )
+    elif thin:
+        notes.append(f"{len(thin)} tasks have under 2 successes from different starts, and so get no routes.")
+    unused = {demonstration.task for demonstration in demonstrations} - set(records.tasks[records.success])
+    if unused:
+        notes.append(
+            f"The demonstrations of {len(unused)} tasks, such as {min(unused)!r}, are left out. It takes a "
+            "successful rollout with the same instruction to show the policy's tempo."
+        )
+    return notes

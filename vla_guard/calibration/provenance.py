@@ -1,27 +1,27 @@
 """What a guard file says of the episodes that it came from."""
 
-from collections.abc import Sequence
 from datetime import date
 
+from vla_guard.calibration.records import Records
 from vla_guard.core.profile import ActionProfile
 from vla_guard.core.provenance import Provenance
 from vla_guard.episodes.dataset import Dataset
-from vla_guard.episodes.record import Episode, common_model, failed
+from vla_guard.episodes.record import common_model
 
 
 def describe_calibration(
     dataset: Dataset,
-    episodes: Sequence[Episode],
+    records: Records,
     method: str,
     false_alarms: float | None,
     reads_entropy: bool,
 ) -> Provenance:
-    """The `calibrated_on` section of a guard fitted to `episodes` of `dataset`."""
-    failures = int(failed(episodes).sum())
+    """The `calibrated_on` section of a guard fitted to the `records` of `dataset`."""
+    episodes = dataset.unaided()
     return Provenance(
         dof=episodes[0].dof,
-        successes=len(episodes) - failures,
-        failures=failures,
+        successes=int(records.fair_successes.sum()),
+        failures=int((~records.success).sum()),
         method=method,
         false_alarms=false_alarms,
         suites=sorted({episode.suite for episode in episodes if episode.suite}),

@@ -1,5 +1,6 @@
 """The paper's Bayesian optimisation of (window, alpha, beta) for AUROC."""
 
+from collections.abc import Sequence
 from itertools import chain
 from typing import Any
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from vla_guard.calibration.ranking import auroc
 from vla_guard.core.actions import Array
+from vla_guard.core.step import Trajectory
 from vla_guard.episodes.record import Episode, failed
 from vla_guard.scoring import WindowScorer
 from vla_guard.scoring.window import split_by_flips
@@ -19,8 +21,8 @@ CANDIDATES = 400
 class PeakScores:
     """Every episode's highest score under any parameters, in one pass over all their steps."""
 
-    def __init__(self, episodes: list[Episode]) -> None:
-        self.dof = episodes[0].dof
+    def __init__(self, episodes: Sequence[Episode | Trajectory]) -> None:
+        self.dof = episodes[0].actions.shape[1]
         lengths = np.array([len(episode) for episode in episodes])
         self._starts = lengths.cumsum() - lengths
         self._terms = np.empty((lengths.sum(), 2 * self.dof))
@@ -37,7 +39,7 @@ class PeakScores:
         return np.maximum.reduceat(windows, self._starts) / scorer.window
 
 
-def tune(episodes: list[Episode], seed: int = 0) -> WindowScorer:
+def tune(episodes: Sequence[Episode | Trajectory], seed: int = 0) -> WindowScorer:
     """The parameters with the highest AUROC on `episodes` that a Gaussian process finds."""
     # Slow to import, and only needed when there are entropies and failures.
     from bayes_opt import BayesianOptimization

@@ -16,28 +16,53 @@ def successes_needed(rate: float) -> int:
     return math.ceil(1 / _exact(rate)) - 1
 
 
-def conformal_threshold(successes: Array, rate: float) -> float:
-    """A new success peaks strictly above this with probability at most `rate`."""
-    if len(successes) < (needed := successes_needed(rate)):
+def alarms_allowed(successes: int, rate: float) -> int:
+    """Of these successes and one new one, how many may alarm."""
+    return math.floor((successes + 1) * _exact(rate))
+
+
+def conformal_threshold(peaks: Array, rate: float) -> float:
+    """A new success peaks strictly above this with probability at most `rate`.
+
+    A new success is as likely to take any rank among the n old ones, so it tops the k-th highest with
+    probability k / (n + 1).
+
+    Args:
+        peaks: The highest score of each success, from a score that did not learn from it.
+    """
+    needed = successes_needed(rate)
+    if len(peaks) < needed:
         raise InputError(
             f"A false-alarm rate of {rate:g} takes at least {needed} successes, and there are "
-            f"{len(successes)}. Record more episodes, or raise --false-alarms."
+            f"{len(peaks)}. Record more episodes, or raise --false-alarms."
         )
-    rank = math.ceil((len(successes) + 1) * (1 - _exact(rate)))
-    level = float(np.partition(successes, rank - 1)[rank - 1])
+    level = _level(peaks, rate)
     # Counts tie, and a tie must not alarm because the streaming form rounded its last bit upwards.
     return level + 1e-9 * max(abs(level), 1e-3)
 
 
-def new_task_threshold(successes: Array, tasks: Array, rate: float) -> float:
-    """The conformal threshold, raised by as much as it proves too low on tasks left out of it."""
-    excess = []
-    for task in np.unique(tasks):
-        others = successes[tasks != task]
-        if len(others) >= successes_needed(rate) and (threshold := conformal_threshold(others, rate)) > 1e-9:
-            excess.extend(successes[tasks == task] / threshold)
-    margin = conformal_threshold(np.array(excess), rate) if len(excess) >= successes_needed(rate) else 1.0
-    return conformal_threshold(successes, rate) * max(margin, 1.0)
+def new_task_margin(peaks: Array, tasks: Array, rate: float) -> float:
+    """By how much the conformal threshold proves too low on tasks that are left out of it.
+
+    It is the least rise with which at most `rate` of the successes alarm, each under the threshold of the
+    other tasks. It is zero if there is only one task.
+    """
+    names, task_of = np.unique(tasks, return_inverse=True)
+    if len(names) < 2:
+        return 0.0
+    levels = np.array([_level(peaks[task_of != task], rate) for task in range(len(names))])
+    excess = np.sort(peaks - levels[task_of])[::-1]
+    return max(float(excess[math.floor(len(peaks) * _exact(rate))]), 0.0)
+
+
+def held_out_false_alarms(peaks: Array, families: Array, rate: float) -> float:
+    """The share of successes that alarm, each under the threshold that those outside its family set."""
+    # A success that is not among the highest few has too many above it, whoever is left out.
+    largest_family = np.unique(families, return_counts=True)[1].max()
+    suspects = np.argsort(-peaks)[: alarms_allowed(len(peaks), rate) + largest_family]
+    others = [peaks[families != families[index]] for index in suspects]
+    alarms = sum(len(rest) and peaks[i] > _level(rest, rate) for i, rest in zip(suspects, others))
+    return float(alarms / len(peaks))
 
 
 def youden_threshold(scores: Array, failed: Array) -> float:
@@ -49,6 +74,12 @@ def youden_threshold(scores: Array, failed: Array) -> float:
     )
     best = int(np.argmax(caught * (~failed).sum() - wronged * failed.sum()))
     return float(levels[max(best - 1, 0)] + levels[best]) / 2
+
+
+def _level(peaks: Array, rate: float) -> float:
+    """The conformal level or, where the peaks are too few for one, the highest."""
+    rank = len(peaks) - max(alarms_allowed(len(peaks), rate), 1)
+    return float(np.partition(peaks, rank)[rank])
 
 
 def _exact(rate: float) -> Fraction:

@@ -1,6 +1,8 @@
 """Scores that turn a stream of actions and entropies into risk, each at a bounded cost per step."""
 
+from vla_guard.scoring.deadline import DeadlineScorer
 from vla_guard.scoring.entropy import action_entropy
+from vla_guard.scoring.evidence import EvidenceScorer
 from vla_guard.scoring.flips import FlipScorer
 from vla_guard.scoring.highest import HighestScorer
 from vla_guard.scoring.path import PathScorer
@@ -9,6 +11,8 @@ from vla_guard.scoring.timer import TimerScorer
 from vla_guard.scoring.window import WindowScorer
 
 __all__ = [
+    "DeadlineScorer",
+    "EvidenceScorer",
     "Explanation",
     "FlipScorer",
     "HighestScorer",

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from vla_guard.core.errors import InputError
+from vla_guard.scoring.deadline import DeadlineScorer
+from vla_guard.scoring.evidence import EvidenceScorer
 from vla_guard.scoring.flips import FlipScorer
 from vla_guard.scoring.highest import HighestScorer
 from vla_guard.scoring.path import PathScorer
@@ -12,7 +14,16 @@ from vla_guard.scoring.timer import TimerScorer
 from vla_guard.scoring.window import WindowScorer
 
 BUILT_IN: dict[str, type[Scorer]] = {
-    score.kind: score for score in (WindowScorer, FlipScorer, TimerScorer, PathScorer, HighestScorer)
+    score.kind: score
+    for score in (
+        EvidenceScorer,
+        DeadlineScorer,
+        WindowScorer,
+        FlipScorer,
+        TimerScorer,
+        PathScorer,
+        HighestScorer,
+    )
 }
 
 # A user's own scores, as classes or as objects of them.

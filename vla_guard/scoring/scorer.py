@@ -25,6 +25,17 @@ class Explanation(NamedTuple):
     text: str
     steps: int | None = None
 
+    def at(self, step: int) -> str:
+        """The reason for an alarm at `step`."""
+        return self.text if self.steps is None else f"{self.text}, since step {step - self.steps + 1}"
+
+
+class Event(Explanation):
+    """Something that happened once, `steps` - 1 steps ago."""
+
+    def at(self, step: int) -> str:
+        return f"{self.text} at step {step - (self.steps or 1) + 1}"
+
 
 class Scorer(ABC):
     """A risk score that rises as an episode goes wrong.
@@ -115,6 +126,10 @@ class Scorer(ABC):
     def score(self, trajectory: Trajectory) -> Array:
         """`trace`, for a trajectory of the task that this scorer was made for."""
         return self.trace(trajectory.actions, trajectory.entropy, **self.select(trajectory.signals))
+
+    def evidence(self, trajectory: Trajectory) -> dict[str, Array]:
+        """Each piece of evidence by name, in the score's units, shape (steps,). For plots."""
+        return {self.kind: self.score(trajectory)}
 
     def select(self, signals: dict[str, Array]) -> dict[str, Array]:
         """Those of `signals` that this score reads."""

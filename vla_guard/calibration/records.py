@@ -1,0 +1,112 @@
+"""The episodes of one calibration, and what each may be used for."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from vla_guard.calibration.repeats import find_relatives
+from vla_guard.core.actions import Array
+from vla_guard.core.space import ActionSpace
+from vla_guard.core.step import Trajectory
+from vla_guard.episodes.dataset import Dataset
+
+# A failure shorter than this share of a typical success was aborted, and shows nothing of any score.
+ABORTED_SHARE = 0.5
+# Siblings' scores go together, so a large family is not the evidence that as many strangers would be.
+SIBLINGS_THAT_COUNT = 2
+
+
+@dataclass(eq=False)
+class Records:
+    """Episodes without their repeats. Every array has shape (episodes,) unless it says otherwise.
+
+    Attributes:
+        trajectories: The policy's unaided successes and failures.
+        space: What their actions mean.
+        families: A number that each shares with its siblings.
+        left_alone: Whether each was going to run to its end whatever its score.
+        repeats: How many episodes were dropped as repeats.
+    """
+
+    trajectories: list[Trajectory]
+    space: ActionSpace
+    families: Array
+    left_alone: Array
+    repeats: int = 0
+
+    @classmethod
+    def of(cls, dataset: Dataset) -> "Records":
+        """Raises InputError if no episode was left alone."""
+        labelled = dataset.labelled()
+        known = set(labelled)
+        # Those left alone come first, so that of two repeats it is they that are kept.
+        episodes = labelled + [e for e in dataset.unaided() if e.success and e not in known]
+        trajectories = dataset.trajectories(episodes)
+        space = dataset.action_space
+        starts = [e.scene and (e.scene.suite, e.scene.init_state) for e in episodes]
+        families, is_repeat = find_relatives(trajectories, space.motion_axes, starts)
+        kept = np.flatnonzero(~is_repeat)
+        return cls(
+            [trajectories[i] for i in kept], space, families[kept], kept < len(labelled), int(is_repeat.sum())
+        )
+
+    @cached_property
+    def success(self) -> Array:
+        return np.array([trajectory.success for trajectory in self.trajectories])
+
+    @cached_property
+    def lengths(self) -> Array:
+        return np.array([len(trajectory) for trajectory in self.trajectories])
+
+    @cached_property
+    def first_steps(self) -> Array:
+        """Where each episode begins in an array that has all their steps end to end."""
+        return self.lengths.cumsum() - self.lengths
+
+    @cached_property
+    def tasks(self) -> Array:
+        """Their `task_key`s."""
+        return np.array([trajectory.task for trajectory in self.trajectories], dtype=object)
+
+    @cached_property
+    def fair_successes(self) -> Array:
+        """True for those that may set a threshold."""
+        return self.success & self.left_alone
+
+    @cached_property
+    def fair_failures(self) -> Array:
+        """True for those on which scores are compared."""
+        ran_long_enough = self.lengths >= ABORTED_SHARE * np.median(self.lengths[self.success])
+        return ~self.success & self.left_alone & ran_long_enough
+
+    @cached_property
+    def has_entropy(self) -> bool:
+        return all(trajectory.entropy is not None for trajectory in self.trajectories)
+
+    @cached_property
+    def signals(self) -> set[str]:
+        """The names of those that every episode has."""
+        return set.intersection(*(set(trajectory.signals) for trajectory in self.trajectories))
+
+    def count_successes(self, among: Array | bool = True) -> int:
+        """How many of the fair successes count towards a bound on false alarms."""
+        sizes = np.bincount(self.families[self.fair_successes & among])
+        return int(np.minimum(sizes, SIBLINGS_THAT_COUNT).sum())
+
+    def select(self, chosen: Array) -> list[Trajectory]:
+        """By a mask, or by their indices."""
+        return [self.trajectories[index] for index in np.arange(len(self.trajectories))[chosen]]
+
+    def steps_of(self, index: int) -> slice:
+        """Where an episode lies in an array that has all their steps end to end."""
+        return slice(self.first_steps[index], self.first_steps[index] + self.lengths[index])
+
+    def folds(self, count: int, seed: int) -> Array:
+        """A random fold for each episode: the same for siblings, and even in each outcome and task."""
+        _, firsts, family_of = np.unique(self.families, return_index=True, return_inverse=True)
+        shuffled = np.random.default_rng(seed).permutation(len(firsts)).tolist()
+        order = sorted(
+            shuffled, key=lambda family: (self.success[firsts[family]], self.tasks[firsts[family]])
+        )
+        return np.argsort(order)[family_of] % count

@@ -1,0 +1,96 @@
+"""Which episodes are not independent of one another.
+
+A *repeat* is another episode over again: a copy, a rounded copy, or a rerun that differs in a few tokens.
+It is no new evidence, so it is dropped. *Siblings* began alike and then went their own ways. They count,
+but a score is never tried on one sibling after learning from another.
+"""
+
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+
+import numpy as np
+
+from vla_guard.core.actions import Array
+from vla_guard.core.step import Trajectory
+
+# Episodes are compared at this many steps, spread over their task's median length.
+PROBES = 20
+# Two episodes are alike at a step if their commands, and their summed commands, differ by less than
+# these multiples of the task's usual command,
+ALWAYS_THE_SAME = (0.03, 1.0)
+# or else by less than these shares of what two of the task's episodes usually differ by at that step.
+SAME_AMONG_PEERS = (0.15, 0.15)
+# The share of the probes that must be alike.
+REPEAT_SHARE, SIBLING_SHARE = 0.75, 0.3
+# A repeat's length is within this share of the original's.
+SAME_LENGTH = 0.1
+# Arms at rest are all alike, so only commands above this share of the usual one are compared.
+MOVING = 0.25
+
+
+def find_relatives(
+    trajectories: Sequence[Trajectory], motion_axes: list[int], starts: Sequence[Hashable | None]
+) -> tuple[Array, Array]:
+    """Sort episodes into families.
+
+    Args:
+        starts: For each episode, what names its initial state within its task, or None if unknown.
+
+    Returns:
+        For each episode, a number that it shares with its siblings and repeats, and whether it repeats an
+        earlier episode. Both of shape (episodes,).
+    """
+    families = np.arange(len(trajectories))
+    is_repeat = np.zeros(len(trajectories), dtype=bool)
+    by_task = defaultdict(list)
+    for index, trajectory in enumerate(trajectories):
+        by_task[trajectory.task].append(index)
+    for indices in by_task.values():
+        members = [trajectories[index] for index in indices]
+        outcomes = np.array([member.success for member in members])
+        lengths = np.array([len(member) for member in members])
+        likeness = _Likeness(members, motion_axes)
+        first_from: dict[Hashable, int] = {}
+        for position, index in enumerate(indices):
+            shares = likeness.with_earlier(position)
+            ends_alike = outcomes[:position] == outcomes[position]
+            ends_alike &= np.abs(lengths[:position] - lengths[position]) <= SAME_LENGTH * lengths[position]
+            is_repeat[index] = (shares[ends_alike] >= REPEAT_SHARE).any()
+            if shares.max(initial=0) >= SIBLING_SHARE:
+                families[index] = families[indices[shares.argmax()]]
+            if starts[index] is not None:
+                families[index] = first_from.setdefault(starts[index], families[index])
+    return families, is_repeat
+
+
+class _Likeness:
+    """Compares one task's episodes by their commands, and by where those have led.
+
+    Commands alone will not do, since a policy at full speed gives the same ones from any start.
+    """
+
+    def __init__(self, trajectories: list[Trajectory], motion_axes: list[int]) -> None:
+        lengths = np.array([len(trajectory) for trajectory in trajectories])
+        steps = np.linspace(0, np.median(lengths) - 1, PROBES).astype(int)
+        probed = [
+            (
+                actions.take(steps, axis=0, mode="clip"),
+                actions.cumsum(axis=0).take(steps, axis=0, mode="clip"),
+            )
+            for actions in (trajectory.actions for trajectory in trajectories)
+        ]
+        # Shape (episodes, 2, probes, axes): the commands, then the places.
+        self._values = np.array(probed)[..., motion_axes]
+        sizes = np.linalg.norm(self._values, axis=-1)
+        usual_command = sizes[:, 0].mean()
+        self._telling = (sizes[:, 0] > MOVING * usual_command) & (steps < lengths[:, None])
+        peer_gaps = np.linalg.norm(self._values - np.roll(self._values, 1, axis=0), axis=-1)
+        peer_tolerance = np.array(SAME_AMONG_PEERS)[:, None] * np.median(peer_gaps, axis=0)
+        self._tolerance = np.maximum(np.array(ALWAYS_THE_SAME)[:, None] * usual_command, peer_tolerance)
+
+    def with_earlier(self, position: int) -> Array:
+        """For each episode before this one, the share of telling probes at which the two are alike."""
+        gaps = self._values[:position] - self._values[position]
+        alike = (np.einsum("...a,...a->...", gaps, gaps) <= self._tolerance**2).all(axis=1)
+        telling = self._telling[:position] | self._telling[position]
+        return (alike & telling).sum(axis=1) / np.maximum(telling.sum(axis=1), 1)

@@ -1,0 +1,100 @@
+# Fitted to episodes of the official OpenVLA checkpoint for libero_10, recorded by the authors of
+# github.com/devashrinaik/OpenVla_testcases. It holds weights and thresholds, and none of their routes.
+format: 2
+threshold: 30.56370223367006
+space:
+  names: [x, y, z, roll, pitch, yaw, gripper]
+  absolute: false
+  grippers:
+    gripper: [-1.0, 1.0]
+  assumed: true
+calibrated_on:
+  dof: 7
+  successes: 37
+  failures: 32
+  method: evidence, any task
+  false_alarms: 0.05
+  suites: [libero_10]
+  model: null
+  entropy_from_safe: false
+  date: '2027-01-04'
+  chunk_steps: null
+  signal_sizes: {position: 3, gripper_width: 1}
+  profile:
+    largest_motion: 0.9341649159496905
+    least_opening: 0.23075106003705192
+    first_grips:
+    - [-1.0, -1.0]
+    grips:
+    - [-1.0, 1.0]
+    largest_state: {gripper_width: 0.0807, position: 1.2034}
+  episodes: [02783b5be947, 05c9c833eee4, 07b8a6c0bdb7, 08f8f562b416, 0aa656ffae77, 0aecf93e6bfe, 1088c0ccabda, 11035df9ad85,
+    12a6b9f50209, 1a39afe60881, 255fd93fb9ac, 2b5f6740c426, 2d7465b25e24, 32071e1b3aad, 32c4bbb299e0, 371fab594419,
+    382c0c45c1f7, 3b12f8f923a8, 3f71c1cf3951, 443a711dffa3, 4898cc3cdb6b, 4c4b7a5f8ad3, 5259e163683e, 55ed0d517b2e,
+    59b43a76b1c0, 676ae76e5694, 6968d37cebfa, 6d4d6e9f6fec, 70794d6ffbbf, 72273d4d7b94, 729f230f2e8a, 7aeb842cbd8f,
+    7bf207acf3dd, 7c5792622260, 7dd292f87681, 89dc09ece9d2, 9414c128bc05, 94aa1ecbde91, 95723ed76fe6, 9bd081730791,
+    9e17f241305c, 9e93b17dd50b, a0d76b776c21, a37ca30c335c, a520aaef2660, a6390f67dd0a, a91e4a4ed8fe, aa8927c1ccf8,
+    ade6f69eceea, ae0d912f1424, b1adcd62f732, b34271c3a117, b9ea9b3ec61c, ba2cb5bf30d4, beafb6a8c4a5, c502796050d6,
+    c90af1e4b4f4, ca6d4f4dac52, cb20160bc34b, cfdd7ec65d26, d5b6a8f3c0c4, df98c3ec2747, e2ab6c1d8954, e40a071b3b97,
+    eb31458af1d7, ed43591b23db, eec041c5aca7, f2018f165183, fed0904559ca]
+tasks: null
+success_peaks: [13.988530148070023, 10.754258502749604, 14.827154348685, 24.327826402770867, 15.553536330523837,
+  17.50167604736561, 21.81500783902363, 28.931897401666554, 10.618775811407561, 26.102639250777706, 15.576749610992342,
+  15.426291545053445, 12.216671350962724, 23.459797642170415, 16.921648054488244, 8.078055599613355, 16.826736706076474,
+  19.557119119404433, 14.393368269124121, 13.901917064263333, 30.56370220310636, 13.801107635912455, 16.379260828873214,
+  19.553788224841277, 22.63494716438423, 26.62343924767619, 17.663088458641234, 15.154945019568439, 15.28239247990655,
+  10.715167082550611, 10.635362394846627, 16.317771455032926, 7.644329668416621, 11.42825288918504, 10.598039404464817,
+  16.842315579198726, 15.624580315722072]
+score:
+  kind: deadline
+  steps: 501
+  level: 30.56370223367006
+  parts:
+  - kind: evidence
+    weights: {remaining: 5.97, lost_time: 11.89, stall: 11.78, idle: 12.79, jitter: 10.97, regrasp: 1.38, empty_grasp: 27.9}
+    norms:
+      dof: 7
+      travel_axes: [0, 1, 2]
+      gripper_axes: [6]
+      grip_ranges:
+      - [-1.0, 1.0]
+      state: null
+      steps: 283.0
+      command: 0.44829845333643276
+      change: 0.11325205046605205
+      speed: 0.44829845333643276
+      empty_widths: [0.002814]
+      entropy: null
+    routes: {}
+alternatives:
+- threshold: 34.45856116237347
+  tasks: null
+  success_peaks: [17.383986797915263, 12.5762301958151, 18.18776235563585, 29.28540575778727, 19.093315136581527,
+    21.220250557350518, 23.846659794144745, 31.778430357518477, 12.396930676479077, 27.874990967113636, 18.462566150805372,
+    19.0879276677587, 15.462746960651101, 22.400060838673035, 20.59542782849352, 8.819499464978446, 17.321540387626598,
+    20.311651925465224, 15.758883432347536, 16.075519262455195, 34.45856112791491, 15.554893949031761, 19.21480263353582,
+    22.90406388439478, 26.199106222647192, 30.362046446760594, 20.36182098185607, 17.99317321442641, 17.535749764151024,
+    11.131369659623983, 11.120139363197637, 16.91916990368202, 8.21948905929703, 14.048040145499353, 12.214021109542294,
+    20.516260007366284, 19.306076774938745]
+  score:
+    kind: deadline
+    steps: 501
+    level: 34.45856116237347
+    parts:
+    - kind: evidence
+      weights: {remaining: 5.38, lost_time: 12.17, stall: 12.24, idle: 14.49, jitter: 11.86, regrasp: 2.81}
+      norms:
+        dof: 7
+        travel_axes: [0, 1, 2]
+        gripper_axes: [6]
+        grip_ranges:
+        - [-1.0, 1.0]
+        state: null
+        steps: 283.0
+        command: 0.44829845333643276
+        change: 0.11325205046605205
+        speed: 0.44829845333643276
+        empty_widths: []
+        entropy: null
+      routes: {}
+complete: true

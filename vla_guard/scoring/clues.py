@@ -1,0 +1,236 @@
+"""The clues that an episode is failing, for one step at a time and for whole episodes.
+
+None has a unit. Time is counted in T, the median length of a success, and mean(x, m) is a running mean
+of x that forgets in m * T steps. Speeds and commands are divided by their means over successes. d is
+the log of the distance from the task's nearest routes, about zero for a typical success.
+
+    off_route        d
+    off_route_early  d * remaining
+    drift            mean(d, 0.7)
+    remaining        the share of the task still to do; with no routes, exp(-distance commanded)
+    lost_time        max(elapsed + remaining - 1, 0)
+    stall            mean(exp(-speed / 0.5), 0.3)
+    idle             mean(exp(-command / 0.07), 0.07)
+    jitter           mean(min(change of command, 8) - 1, 0.5)
+    regrasp          log(1 + grasps that were let go within 0.2 T)
+    empty_grasp      mean(gripper shut on nothing where the nearest routes' is not, 0.2)
+    doubt            mean(entropy - 1, 0.1)
+
+The second is there because a detour near the goal is more often made good than an early one.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from vla_guard.core.actions import Array
+from vla_guard.core.step import TARGET, Signals, Vector
+from vla_guard.scoring.norms import WIDTH, Batch, Norms, magnitude
+from vla_guard.scoring.routes import Describer, Routes, Whereabouts
+from vla_guard.scoring.smoothing import newest_share, running_mean
+
+CLUES = (
+    "off_route",
+    "off_route_early",
+    "drift",
+    "remaining",
+    "lost_time",
+    "stall",
+    "idle",
+    "jitter",
+    "regrasp",
+    "empty_grasp",
+    "doubt",
+)
+
+# In spreads. Nearer than the first is as good as on the route, and past the last is no worse than lost.
+NEAR, TYPICAL_DISTANCE, LOST = 0.1, 0.2, 1.3
+# As shares of the successes' mean speed and mean command.
+SLOW, IDLE = 0.5, 0.07
+# One jerk, however large, says little.
+LARGEST_CHANGE = 8.0
+# Past this value of d, an explanation counts the arm as off its routes.
+ASTRAY = 0.4
+# As a share of T.
+BRIEF_GRASP = 0.2
+
+
+class Memories(NamedTuple):
+    """How long each running mean remembers, as a share of T."""
+
+    velocity: float = 0.015
+    drift: float = 0.7
+    remaining: float = 0.1
+    stall: float = 0.3
+    idle: float = 0.07
+    jitter: float = 0.5
+    empty_grasp: float = 0.2
+    doubt: float = 0.1
+
+
+MEMORIES = Memories()
+
+
+def measure(batch: Batch, norms: Norms, routes: Routes | None = None, hidden: Array | None = None) -> Array:
+    """Every clue at every step, shape (clues, episodes, steps). `hidden` is as for `Routes.locate_all`."""
+    steps = routes.steps if routes else norms.steps
+    share = _shares(steps)
+    command = magnitude(batch.moves) / norms.command
+    if routes:
+        where = routes.locate_all(batch, hidden)
+        off_route = np.log((np.minimum(where.distance, LOST) + NEAR) / (TYPICAL_DISTANCE + NEAR))
+        drift = running_mean(off_route, share.drift)
+        remaining = 1 - running_mean(1 - where.remaining, share.remaining)
+        empty = batch.empty * (1 - where.empty)
+    else:
+        off_route = drift = np.zeros(command.shape)
+        remaining = np.exp(-command.cumsum(axis=-1) / steps)
+        empty = batch.empty
+    elapsed = np.arange(1, command.shape[-1] + 1) / steps
+    velocity = running_mean(_changes(batch.places) if norms.state else batch.moves, share.velocity)
+    stall = running_mean(np.exp(magnitude(velocity) / (-norms.speed * SLOW)), share.stall)
+    change = np.minimum(magnitude(_changes(batch.moves)) / norms.change, LARGEST_CHANGE)
+    doubt = running_mean(batch.entropy / norms.entropy - 1, share.doubt) if norms.entropy else batch.entropy
+    clues = [
+        off_route,
+        off_route * remaining,
+        drift,
+        remaining,
+        np.maximum(elapsed + remaining - 1, 0),
+        stall,
+        running_mean(np.exp(command / -IDLE), share.idle),
+        running_mean(change - 1, share.jitter),
+        np.log1p(_brief_grasps(batch.grips > 0.5, BRIEF_GRASP * steps)),
+        running_mean(empty, share.empty_grasp),
+        doubt,
+    ]
+    return np.array(clues)
+
+
+class ClueTracker:
+    """Gives, one step at a time and at a constant cost, what `measure` gives for whole episodes.
+
+    Attributes:
+        steps: How many it has seen.
+        typical_steps: T.
+        brief_grasps: How many grasps were let go at once.
+        last_normal: For "empty_grasp", "stall" and "off_route", the value of `steps` just before
+            the latest stretch of that trouble began.
+    """
+
+    def __init__(self, norms: Norms, routes: Routes | None) -> None:
+        self._norms, self._routes = norms, routes
+        self.typical_steps = routes.steps if routes else norms.steps
+        self._share = _shares(self.typical_steps)
+        self._describer = Describer(self.typical_steps, len(norms.travel_axes), len(norms.gripper_axes))
+        self.steps = self.brief_grasps = 0
+        self.last_normal = dict.fromkeys(("empty_grasp", "stall", "off_route"), 0)
+        self._held_for = [0] * len(norms.gripper_axes)
+        self._place: Vector = [0.0] * len(norms.travel_axes)
+        self._move: Vector = []
+        self._velocity: Vector = []
+        self._was_empty = False
+        self._travelled = self._progress = self._drift = 0.0
+        self._stall = self._idle = self._jitter = self._empty = self._doubt = 0.0
+
+    def advance(self, action: Vector, entropy: Vector | None, signals: Signals) -> Vector:
+        """The clues after one more step, in the order of CLUES."""
+        norms, share = self._norms, self._share
+        move = [action[axis] for axis in norms.travel_axes]
+        grips = [
+            min(max((action[axis] - opened) / (closed - opened), 0.0), 1.0)
+            for axis, (opened, closed) in zip(norms.gripper_axes, norms.grip_ranges)
+        ]
+        command = math.hypot(*move) / norms.command
+        change = min(math.dist(move, self._move or move) / norms.change, LARGEST_CHANGE)
+        self._move = move
+        speed = self._follow_arm(move, signals)
+        off_route, where = self._follow_routes(move, grips, command)
+        self.steps += 1
+
+        self._stall += share.stall * (math.exp(-speed / SLOW) - self._stall)
+        self._idle += share.idle * (math.exp(-command / IDLE) - self._idle)
+        self._jitter += share.jitter * (change - 1 - self._jitter)
+        self._count_brief_grasps(grips)
+        if norms.empty_widths:
+            self._follow_width(signals[WIDTH].tolist(), where.empty)
+        if norms.entropy and entropy:
+            self._doubt += share.doubt * (sum(entropy) / len(entropy) / norms.entropy - 1 - self._doubt)
+        if speed > SLOW:
+            self.last_normal["stall"] = self.steps
+        if off_route < ASTRAY:
+            self.last_normal["off_route"] = self.steps
+        return [
+            off_route,
+            off_route * where.remaining,
+            self._drift,
+            where.remaining,
+            max(self.steps / self.typical_steps + where.remaining - 1, 0.0),
+            self._stall,
+            self._idle,
+            self._jitter,
+            math.log1p(self.brief_grasps),
+            self._empty,
+            self._doubt,
+        ]
+
+    def _follow_arm(self, move: Vector, signals: Signals) -> float:
+        """Update the arm's place, and return its speed over the usual one."""
+        norms = self._norms
+        if norms.state is None:
+            place = [total + step for total, step in zip(self._place, move)]
+            shift = move
+        else:
+            state = signals[norms.state]
+            place = (state[norms.travel_axes] if norms.state == TARGET else state).tolist()
+            shift = [now - before for now, before in zip(place, self._place if self.steps else place)]
+        self._place = place
+        share, velocity = self._share.velocity, self._velocity or [0.0] * len(shift)
+        self._velocity = [mean + share * (step - mean) for mean, step in zip(velocity, shift)]
+        return math.hypot(*self._velocity) / norms.speed
+
+    def _follow_routes(self, move: Vector, grips: Vector, command: float) -> tuple[float, Whereabouts]:
+        """How far off the routes the step is, and its whereabouts with `remaining` smoothed."""
+        if self._routes is None:
+            self._travelled += command
+            return 0.0, Whereabouts(0.0, math.exp(-self._travelled / self.typical_steps), 0.0)
+        coordinates = self._describer.advance(self._place, move, grips, self.steps / self.typical_steps)
+        distance, remaining, empty = self._routes.locate(coordinates)
+        off_route = math.log((min(distance, LOST) + NEAR) / (TYPICAL_DISTANCE + NEAR))
+        self._drift += self._share.drift * (off_route - self._drift)
+        self._progress += self._share.remaining * (1 - remaining - self._progress)
+        return off_route, Whereabouts(distance, 1 - self._progress, empty)
+
+    def _count_brief_grasps(self, grips: Vector) -> None:
+        for gripper, grip in enumerate(grips):
+            if grip > 0.5:
+                self._held_for[gripper] += 1
+            elif self._held_for[gripper]:
+                self.brief_grasps += self._held_for[gripper] < BRIEF_GRASP * self.typical_steps
+                self._held_for[gripper] = 0
+
+    def _follow_width(self, widths: Vector, expected: float) -> None:
+        is_empty = any(width < limit for width, limit in zip(widths, self._norms.empty_widths))
+        if is_empty and not self._was_empty:
+            self.last_normal["empty_grasp"] = self.steps - 1
+        self._was_empty = is_empty
+        self._empty += self._share.empty_grasp * (is_empty * (1 - expected) - self._empty)
+
+
+def _shares(steps: float) -> Memories:
+    """For each running mean, the weight of its newest value."""
+    return Memories(*(newest_share(memory * steps) for memory in MEMORIES))
+
+
+def _changes(values: Array) -> Array:
+    return np.diff(values, axis=-1, prepend=values[..., :1])
+
+
+def _brief_grasps(closed: Array, briefer_than: float) -> Array:
+    """The count so far over all grippers, from `closed` of shape (grippers, episodes, steps)."""
+    steps = np.arange(closed.shape[-1])
+    held_for = steps - np.maximum.accumulate(np.where(closed, -1, steps), axis=-1)
+    let_go = np.zeros(closed.shape, dtype=bool)
+    let_go[..., 1:] = closed[..., :-1] & ~closed[..., 1:] & (held_for[..., :-1] < briefer_than)
+    return let_go.sum(axis=0).cumsum(axis=-1)
