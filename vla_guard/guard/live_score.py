@@ -9,7 +9,7 @@ from vla_guard.core.profile import MismatchCheck
 from vla_guard.core.provenance import Provenance
 from vla_guard.core.space import ActionSpace
 from vla_guard.core.step import TARGET, Step, Vector, is_usable
-from vla_guard.scoring.scorer import Scorer
+from vla_guard.scoring.scorer import Explanation, Scorer
 
 
 class LiveScore:
@@ -57,8 +57,11 @@ class LiveScore:
     def explain(self, step: int) -> str:
         """Why the score is high at `step`. An alarm is never lost for want of words."""
         try:
-            text, steps = self.scorer.explain()
-            return text if steps is None else f"{text}, since step {step - steps + 1}"
+            explanation = self.scorer.explain()
+            # A user's score may return a plain pair.
+            return (explanation if isinstance(explanation, Explanation) else Explanation(*explanation)).at(
+                step
+            )
         except Exception as error:
             return f"the score is above its threshold (its explain() raised {error!r})"
 
