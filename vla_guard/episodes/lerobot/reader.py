@@ -8,6 +8,7 @@ from vla_guard.core.actions import Array
 from vla_guard.core.errors import InputError
 from vla_guard.core.space import MAX_DOF, ActionSpace
 from vla_guard.core.space_file import as_space
+from vla_guard.core.step import LARGEST_VALUE
 from vla_guard.episodes.dataset import Dataset
 from vla_guard.episodes.lerobot.action_space import ask_for_space, find_space
 from vla_guard.episodes.lerobot.axes import ACTION_COLUMN, STATE_COLUMN, Axes, read_axes
@@ -54,7 +55,7 @@ def read_lerobot(root: Path, space: ActionSpace | None = None, outcomes: Outcome
 
     actions = _read_actions(root, info, episodes)
     states = read_axes(STATE_COLUMN, info, list(episodes.values()))
-    if states and not all(np.isfinite(rows).all() for rows in states.episodes):
+    if states and not all(_is_usable(rows).all() for rows in states.episodes):
         states = None
         notes.append("the state has gaps, and is left out.")
 
@@ -141,10 +142,15 @@ def _read_actions(root: Path, info: Info, episodes: dict[int, Frames]) -> Axes:
     if len(actions.names) > MAX_DOF:
         raise InputError(f"The actions of {root} have {len(actions.names)} axes. The limit is {MAX_DOF}.")
     for index, rows in zip(episodes, actions.episodes):
-        usable = np.isfinite(rows).all(axis=1)
+        usable = _is_usable(rows)
         if not usable.all():
-            raise InputError(f"{root}, episode {index}, frame {usable.argmin()}: the action is no number.")
+            raise InputError(f"{root}, episode {index}, frame {usable.argmin()}: an action is NaN or huge.")
     return actions
+
+
+def _is_usable(rows: Array) -> Array:
+    """False for each row that is NaN, infinite or absurdly large, shape (steps,)."""
+    return np.abs(rows).max(axis=1) < LARGEST_VALUE
 
 
 def _in_order_of(space: ActionSpace, actions: Axes, root: Path) -> Axes:
