@@ -1,60 +1,215 @@
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 from scripts.synthetic import make_dataset, write_csv
-from vla_guard import Guard, calibrate, evaluate
-from vla_guard.episodes import Dataset
-from vla_guard.scoring import TimerScorer
+from vla_guard import ActionSpace, Guard, InputError, calibrate, evaluate
+from vla_guard.episodes import Dataset, Episode, Outcome, Scene
+from vla_guard.evaluation import deployment
+from vla_guard.evaluation.methods import Method
+from vla_guard.evaluation.scored import ScoredEpisodes
+from vla_guard.evaluation.splits import episode_splits, find_families, task_splits
+from vla_guard.scoring import Scorer, TimerScorer
 
-TIMERS = {"timer", "per-task timer"}
-HOSTILE = "<script>document.title = 'ran'</script><img src=x>"
+TIMERS = ("timer", "per-task timer")
+ENTROPY_ROWS = {"mean", "max", "CVaR", "log-sum-exp", "SW", "ATR", "SW+ATR", "SW+ATR+BO"}
+
+
+@pytest.fixture(autouse=True, scope="module")
+def short_tuning():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("vla_guard.calibration.search.GUIDED_TRIALS", 2)
+        yield
+
+
+class Strangeness(Scorer):
+    """Knows its training episodes by heart: they score 0, and any other scores its first force."""
+
+    signals = ("force",)
+
+    def __init__(self):
+        self.known = set()
+
+    def fit(self, trajectories, space):
+        self.known |= {trajectory.signals["force"][0, 0] for trajectory in trajectories}
+        return self
+
+    def reset(self):
+        pass
+
+    def advance(self, action, entropy, force):
+        return 0.0 if force[0] in self.known else force[0]
+
+
+def with_force(dataset):
+    """Every failure's is above every success's."""
+    rng = np.random.default_rng(0)
+    for episode in dataset.episodes:
+        episode.signals = {"force": np.full((len(episode), 1), rng.uniform(1, 2) + 2 * (not episode.success))}
+    return dataset
+
+
+def of_lengths(lengths, success, task="a"):
+    outcome = Outcome.SUCCESS if success else Outcome.FAILURE
+    rng = np.random.default_rng([len(lengths), success, *task.encode()])
+    episodes = [Episode(f"{task}{n}", task, outcome, success, rng.normal(size=(n, 7))) for n in lengths]
+    for episode in episodes:
+        episode.actions[:, -1] = -1
+    return episodes
 
 
 @pytest.fixture(scope="module")
 def study():
     episodes = [
-        replace(episode, suite=suite, task=episode.task.replace("move thing 0", HOSTILE))
-        for seed, suite in enumerate(("libero_spatial", "libero_goal"))
+        replace(episode, suite=suite)
+        for seed, suite in enumerate(("LIBERO-Spatial", None))
         for episode in make_dataset(32, 60, tasks=2, seed=seed).episodes
     ]
-    return evaluate(Dataset(episodes), false_alarms=0.2)
+    episodes[0].entropy = None
+    said = []
+    evaluation = evaluate(
+        Dataset(episodes), false_alarms=0.2, suite="libero goal", progress=lambda *step: said.append(step)
+    )
+    return evaluation.results, said
 
 
 def test_the_study_has_the_papers_rows_and_timers_in_every_table(study):
-    rows = {"mean", "max", "CVaR", "log-sum-exp", "SW", "ATR", "SW+ATR", "SW+ATR+BO"} | TIMERS
-    for suite in study.results["suites"]:
-        assert rows <= suite["methods"].keys() and rows <= suite["paper"]["table"].keys()
-        assert suite["left_out_tasks"].keys() >= TIMERS
-    transfer = next(row for row in study.results["transfer"] if row["source"] == "libero_spatial")
-    assert transfer["published"] == 0.819 and transfer["auroc"].keys() >= TIMERS
+    results, _ = study
+    for suite in results["suites"]:
+        assert ENTROPY_ROWS | set(TIMERS) <= suite["methods"].keys() & suite["paper"]["table"].keys()
+        assert suite["left_out_tasks"].keys() >= set(TIMERS)
+        assert [suite["methods"][name]["auroc_truncated"] for name in TIMERS] == [0.5, 0.5]
 
 
-def test_the_report_stands_alone_and_shows_text_as_text(study, browser, tmp_path):
-    study.write_report(tmp_path / "report.html")
-    page, requests, errors = browser.new_page(), [], []
-    page.on("request", lambda request: requests.append(request.url))
-    page.on("pageerror", lambda error: errors.append(error))
-    page.on("console", lambda message: errors.append(message.text))
-    page.goto((tmp_path / "report.html").as_uri())
-    assert page.inner_text("h1") == study.summary
-    assert HOSTILE in page.locator(".task").all_inner_texts()
-    page.select_option("#filter", "caught")
-    assert "failure, alarm at step" in page.inner_text("#caption")
-    assert page.evaluate("chart.getContext('2d').getImageData(0, 0, 1440, 720).data.some(Boolean)")
-    assert (page.title(), requests, errors) == ("vla-guard report", [page.url], [])
+def test_the_papers_figures_are_found_however_a_suite_is_spelt(study):
+    results, _ = study
+    published = {suite["name"]: suite["paper"]["table"]["SW"]["published"] for suite in results["suites"]}
+    assert (published["libero_spatial"]["auroc"], published["libero_goal"]["auroc"]) == (0.908, 0.837)
+    transfer = next(row for row in results["transfer"] if row["source"] == "libero_spatial")
+    assert transfer["published"] == 0.819 and transfer["auroc"].keys() >= set(TIMERS)
+
+
+def test_one_episode_without_entropies_costs_only_that_episode(study):
+    results, _ = study
+    spatial = results["suites"][1]["methods"]
+    assert (spatial["guard"]["episodes"], spatial["SW"]["episodes"]) == (32, 31)
+    assert any("Only 31 of the 32 episodes of libero_spatial have entropies" in n for n in results["notes"])
+
+
+def test_a_study_says_how_far_it_is(study):
+    assert ("libero_goal, by initial state: calibrating", 9, 10) in study[1]
 
 
 def test_without_entropy_the_missing_methods_are_named():
-    results = evaluate(make_dataset(48, 40).without_entropy()).results
+    results = evaluate(make_dataset(48, 40, tasks=1).without_entropy()).results
     assert "SW" not in results["suites"][0]["methods"]
     assert "no entropies, so these are left out: mean, max" in results["notes"][0]
 
 
-def test_a_guard_on_fresh_and_on_its_own_episodes(cli, tmp_path):
-    own, fresh = (
-        write_csv(make_dataset(48, seed=seed).episodes, tmp_path / f"{seed}.csv") for seed in (0, 1)
+def test_a_note_names_the_very_table_that_lacks_a_row():
+    # A fold has 19 or 20 successes, and its threshold takes 19.
+    episodes = make_dataset(48, 40, tasks=1).episodes
+    kept = [e for e in episodes if e.success][:22] + [e for e in episodes if not e.success]
+    results = evaluate(Dataset(kept)).results
+    (suite,) = results["suites"]
+    assert "SW+ATR+BO" in suite["paper"]["table"] and "SW+ATR+BO" not in suite["methods"]
+    (note,) = [note for note in results["notes"] if "SW+ATR+BO" in note]
+    assert note.startswith('The table "this data set, by initial state" has no row')
+
+
+def test_copies_count_once_and_siblings_stay_together():
+    episodes = make_dataset(40, tasks=2).episodes
+    for episode in episodes:
+        episode.scene = Scene("demo", 0, episode.name // 4, 0)
+    copies = [replace(episode, actions=episode.actions.round(3), scene=None) for episode in episodes[:10]]
+    families = find_families(episodes + copies, Dataset(episodes))
+    assert list(families) == episodes
+    for splits, kin in (
+        (episode_splits(episodes, families, seed=0), lambda e: (e.key, e.scene.init_state)),
+        (task_splits(episodes, seed=0), lambda e: e.key),
+    ):
+        assert sorted(episode.name for split in splits for episode in split.test) == list(range(40))
+        for train, test in splits:
+            assert len(train + test) == 40 and not set(map(kin, train)) & set(map(kin, test))
+    assert evaluate(Dataset(episodes + copies), Guard(TimerScorer(), 60)).results["episodes"] == 40
+
+
+def test_no_fold_is_scored_by_what_was_trained_on_it():
+    dataset = with_force(make_dataset(120, 30, tasks=1).without_entropy())
+    evaluation = evaluate(dataset, false_alarms=0.1, scores=[Strangeness])
+    scored, (suite,) = evaluation.scored, evaluation.results["suites"]
+    assert not any(e.fingerprint in g.provenance.episodes for e, g in zip(scored.episodes, scored.guards))
+    # Had it learnt a fold's failures it would miss them, and had it learnt the successes that set its
+    # threshold, all others would alarm.
+    own = suite["methods"]["Strangeness"]
+    assert own["recall"] == 1 and 0 < own["false_alarm_rate"] < 0.2
+    assert suite["paper"]["table"]["Strangeness"]["auroc"] == 1
+
+
+def test_a_fixed_scores_threshold_comes_from_the_training_episodes():
+    episodes = of_lengths(range(10, 30), True)
+    families = {episode: number for number, episode in enumerate(episodes)}
+    splits = episode_splits(episodes, families, seed=0, count=20)
+    scored = deployment.cross_validated(Method(TimerScorer(), Dataset(episodes)), splits, families, 0.05, 0)
+    assert [len(episode) for episode, alarmed in zip(scored.episodes, scored.alarmed) if alarmed] == [29]
+
+
+@pytest.mark.parametrize("rate", [0.05, 0.2])
+def test_the_studys_timers_are_set_for_the_guards_rate(rate, monkeypatch):
+    episodes = of_lengths(range(20, 120), True) + of_lengths([150] * 10, False)
+    monkeypatch.setattr(deployment, "calibrate", lambda *args, **kw: calibrate(*args, **kw, method="timer"))
+    methods = evaluate(Dataset(episodes), false_alarms=rate).results["suites"][0]["methods"]
+    for name in ("guard", *TIMERS):
+        assert methods[name]["false_alarm_rate"] == pytest.approx(rate, abs=0.021)
+        assert methods[name]["steps_saved"] == pytest.approx(methods["guard"]["steps_saved"], abs=0.01)
+
+
+@pytest.mark.parametrize("limit", [200, 52, 30, 5])
+def test_beside_one_guard_the_timers_raise_just_as_many_false_alarms(limit):
+    episodes = (
+        of_lengths(range(20, 40), True) + of_lengths(range(41, 61), True, "b") + of_lengths([99], False)
     )
+    methods = evaluate(Dataset(episodes), Guard(TimerScorer(), limit)).results["suites"][0]["methods"]
+    expected = np.mean([len(episode) > limit for episode in episodes if episode.success])
+    assert [row["false_alarm_rate"] for row in methods.values()] == [expected] * 3
+
+
+def test_an_alarm_in_a_chunk_comes_before_all_of_it_for_guard_and_timers():
+    episodes = of_lengths([11, 12], True) + of_lengths([40], False)
+    guard = Guard(TimerScorer(), 17)
+    guard.chunk_steps = 5
+    live = [guard.update(chunk).alarm for chunk in episodes[-1].actions.reshape(8, 5, 7)]
+    methods = evaluate(Dataset(episodes), guard).results["suites"][0]["methods"]
+    # The timer cannot stop the third chunk, which the successes need too.
+    assert [row["alarm_step"] for row in methods.values()] == [5 * live.index(True)] * 3 == [15] * 3
+    assert methods["guard"]["steps_saved"] == 1 - 16 / 40
+
+
+def test_every_method_reads_absolute_targets_as_the_moves_they_are():
+    relative = make_dataset(32, 40, tasks=1)
+    space = ActionSpace([*relative.action_space.names], absolute=True, grippers={"gripper": (850, 0)})
+    targets = []
+    for episode in relative.episodes:
+        episode.actions[0, :6] = 0
+        grip = np.where(episode.actions[:, 6:] > 0, 0, 850)
+        targets.append(replace(episode, actions=np.hstack([90 + episode.actions[:, :6].cumsum(0), grip])))
+    moves, absolute = (
+        evaluate(data, false_alarms=0.2, space=space).results["suites"][0]["methods"]
+        for data, space in ((relative, None), (Dataset(targets), space))
+    )
+    for name in ("sign flips", "ATR", "SW+ATR", "SW+ATR+BO"):
+        assert absolute[name]["auroc"] == pytest.approx(moves[name]["auroc"], abs=0.01)
+
+
+def test_negative_scores_under_two_thresholds_keep_their_order():
+    episodes = of_lengths([2], True) + of_lengths([2], False)
+    scored = ScoredEpisodes(episodes, [np.full(2, -9.0), np.full(2, -1.0)], np.array([-4.0, -5.0]))
+    assert scored.comparable[0].max() < scored.comparable[1].max()
+
+
+def test_a_guard_on_fresh_and_on_its_own_episodes(cli, tmp_path):
+    own, fresh = (write_csv(make_dataset(48, seed=n).episodes, tmp_path / f"{n}.csv") for n in (0, 1))
     cli("calibrate", own, "--out", "guard.yaml")
     result = cli("evaluate", fresh, "--guard", "guard.yaml", "--json")
     assert result.json.keys() >= {"auroc", "auroc_truncated", "false_alarm_rate", "recall", "steps_saved"}
@@ -73,6 +228,20 @@ def test_episodes_with_no_failures_still_give_false_alarms(tmp_path):
     evaluation.write_report(tmp_path / "report.html")
     assert evaluation.results["steps_saved"] is None
     assert evaluation.results["false_alarm_rate"] < 0.3
+
+
+def test_a_report_replaces_only_a_report(tmp_path):
+    evaluation, path = evaluate(make_dataset(8), Guard(TimerScorer(), 70)), tmp_path / "index.html"
+    released = '<!doctype html>\n<html lang="en">\n<meta charset="utf-8">\n<title>vla-guard report</title>\n'
+    path.write_text(released)
+    for _ in range(2):
+        evaluation.write_report(path)
+    assert evaluation.summary.partition(":")[0] in path.read_text()
+    for theirs in ("<!doctype html><html><title>vla-guard reports of ours</title>", f"Notes on\n{released}"):
+        path.write_text(theirs)
+        with pytest.raises(InputError, match="is not a report"):
+            evaluation.write_report(path)
+        assert path.read_text() == theirs
 
 
 def test_length_gives_real_openvla_failures_away(real_episodes):

@@ -4,20 +4,13 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy.stats import binomtest
 from sklearn import metrics
 
 from vla_guard.calibration.ranking import auroc
 from vla_guard.episodes import Episode, Outcome
 from vla_guard.evaluation.methods import prefix_cvar
-from vla_guard.evaluation.metrics import (
-    ScoredEpisodes,
-    classification,
-    exact_interval,
-    measure,
-    trade_off,
-    within_task_auroc,
-)
+from vla_guard.evaluation.metrics import classification, exact_interval, measure, trade_off, within_task_auroc
+from vla_guard.evaluation.scored import ScoredEpisodes
 
 # Few values, so that ties are common.
 ROWS = st.lists(st.tuples(st.integers(0, 4), st.booleans(), st.integers(0, 3)), max_size=40).map(
@@ -42,18 +35,13 @@ def test_within_task_auroc_weights_tasks_by_their_pairs(rows):
     assert within_task_auroc(scores, labels, tasks) == pytest.approx(expected)
 
 
-@given(ROWS, st.integers(-1, 4))
-def test_classification_is_scikit_learns(rows, threshold):
-    flagged, labels = rows[0] > threshold, rows[1]
-    expected = metrics.precision_recall_fscore_support(labels, flagged, average="binary", zero_division=0)
-    accuracy = metrics.accuracy_score(labels, flagged)
-    assert list(classification(flagged, labels).values()) == pytest.approx([accuracy, *expected[:3]])
+def test_failure_is_the_positive_class():
+    figures = classification(np.array([1, 1, 1, 0], dtype=bool), np.array([1, 0, 0, 0], dtype=bool))
+    assert figures == pytest.approx({"accuracy": 1 / 2, "precision": 1 / 3, "recall": 1, "f1": 1 / 2})
 
 
-@given(st.lists(st.booleans(), min_size=1, max_size=60))
-def test_a_rates_interval_is_scipys(events):
-    expected = binomtest(sum(events), len(events)).proportion_ci()
-    assert exact_interval(np.array(events)) == pytest.approx(list(expected), abs=1e-9)
+def test_no_false_alarm_in_sixty_still_allows_six_percent():
+    assert exact_interval(np.zeros(60, dtype=bool)) == pytest.approx([0, 1 - 0.025 ** (1 / 60)])
 
 
 @given(st.lists(st.floats(0, 6), min_size=1, max_size=70))

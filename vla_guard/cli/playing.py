@@ -4,9 +4,13 @@ from rich.progress import MofNCompleteColumn, Progress
 
 from vla_guard.cli import output
 from vla_guard.episodes.record import Episode, Outcome
-from vla_guard.evaluation.totals import run_totals
+from vla_guard.evaluation.drift import as_recorded, find_drift
+from vla_guard.evaluation.totals import STOPPING_WARNING, describe_run, run_totals
+from vla_guard.guard import Guard
 from vla_guard.rollout.recording import RunListener
 from vla_guard.scoring.kinds import OwnScores
+
+REASONS_SHOWN = 3
 
 
 class ProgressBar(RunListener):
@@ -54,16 +58,26 @@ def describe(episode: Episode) -> str:
 def summarise(
     episodes: list[Episode], as_json: bool, guard: str | None = None, scores: OwnScores = ()
 ) -> int:
-    """Print the totals, and return the exit status: 1 if anything crashed."""
+    """Print the totals, and return the exit status: 1 if anything crashed.
+
+    Args:
+        guard: The file or name of the guard that the episodes were played under.
+        scores: The classes of the user's own scores, if that file uses any.
+    """
     totals = run_totals(episodes)
+    drift = find_drift(Guard.load(guard, scores=scores), as_recorded(episodes)) if guard else None
     if as_json:
-        output.print_json(totals)
+        output.print_json(totals | {"drift": drift})
     else:
-        counts = ", ".join(f"{count} {outcome}" for outcome, count in totals["outcomes"].items())
-        output.say(f"{len(episodes)} episodes: {counts}. The task was done in {totals['success_rate']:.1%}.")
-        if totals["operator_step_share"]:
-            output.say(
-                f"The operator was needed in {totals['operator_episode_share']:.0%} of episodes "
-                f"and {totals['operator_step_share']:.0%} of steps."
-            )
+        for sentence in describe_run(totals):
+            output.say(sentence)
+        reasons = list(totals["alarms_by_reason"].items())
+        if reasons:
+            output.say("The commonest reasons for an alarm:" if len(reasons) > REASONS_SHOWN else "Alarms:")
+        for reason, count in reasons[:REASONS_SHOWN]:
+            output.say(f"{count:6}  {reason}")
+    if "stopped" in totals["outcomes"] and guard:
+        output.notes([STOPPING_WARNING])
+    if drift:
+        output.notes([drift])
     return int(any(episode.error for episode in episodes))

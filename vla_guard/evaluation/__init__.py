@@ -1,5 +1,1 @@
-"""Is a guard worth turning on? Its measures beside a timer's, and the paper's study."""
-
-from vla_guard.evaluation.evaluating import Evaluation, evaluate
-
-__all__ = ["Evaluation", "evaluate"]
+"""Is a guard worth turning on, and does it still fit? `vla_guard.evaluate` is the way in."""

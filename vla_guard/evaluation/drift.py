@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter, deque
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from vla_guard.core.verdict import FAULT
@@ -14,6 +15,8 @@ WINDOW = 1000
 # A count is too high when calibration gives it a smaller chance than this. The level is far under 1 in 20
 # because the question is asked again and again; over a whole run, the chances add up to less than that.
 LEVEL = 0.004
+# The same for a finished run or a report, which is looked at once.
+ONE_LOOK_LEVEL = 0.02
 # However large a calibration, it is trusted as if it had no more episodes than these. Excesses too small
 # to matter then pass, and so does a policy that fails somewhat more often than it did.
 TRUSTED_SUCCESSES, TRUSTED_OUTCOMES = 200, 30
@@ -23,7 +26,15 @@ ENOUGH_SUCCESSES = 10
 UNKNOWN_FAILURE_SHARE = 0.5
 
 
-class _Seen(NamedTuple):
+class Seen(NamedTuple):
+    """What counts of a finished episode.
+
+    Attributes:
+        task: Its instruction.
+        alarmed: Whether the score passed the threshold.
+        success: Its outcome, only if it was going to run to its end whatever the guard said.
+    """
+
     task: str | None
     alarmed: bool
     success: bool | None
@@ -45,49 +56,55 @@ class DriftCheck:
 
     def __init__(self, guard: Guard | None) -> None:
         self._guard = guard
-        self._recent: deque[_Seen] = deque(maxlen=WINDOW)
+        self._recent: deque[Seen] = deque(maxlen=WINDOW)
         self._count = 0
         self.notice: str | None = None
 
     def add(self, task: str | None, alarmed: bool, success: bool | None = None) -> str | None:
         """Count a finished episode, and return the notice if this is the first to bring one.
 
-        Args:
-            task: Its instruction.
-            alarmed: Whether the score passed the threshold. Leave out episodes that had a fault.
-            success: Its outcome, only if it was going to run to its end whatever the guard said.
+        The arguments are those of `Seen`. Leave out episodes that had a fault.
         """
-        guard = self._guard
-        if guard is None or guard.provenance is None or guard.provenance.false_alarms is None:
-            return None
-        self._recent.append(_Seen(guard.key_for(task), alarmed, success))
+        self._recent.append(Seen(task, alarmed, success))
         self._count += 1
         # Only an alarm can make things worse.
         if not alarmed or success is False:
             return None
+        # The level falls as the window moves on, or an endless run would be sure to reach it by chance.
+        level = LEVEL / max(1, self._count / WINDOW) ** 2
         is_first = self.notice is None
-        self.notice = self._look(guard) or self.notice
+        self.notice = find_drift(self._guard, self._recent, level) or self.notice
         return self.notice if is_first else None
 
     def add_episode(self, episode: Episode) -> str | None:
         """`add`, for an episode that was recorded under this guard."""
-        had_fault = any(alarm.reason.startswith(FAULT) for alarm in episode.alarms)
-        if had_fault or episode.outcome is Outcome.CRASHED:
-            return None
-        outcome_is_known = episode.unaided and episode.left_alone
-        return self.add(episode.task, bool(episode.alarms), episode.success if outcome_is_known else None)
-
-    def _look(self, guard: Guard) -> str | None:
-        # The level falls as the window moves on, or an endless run would be sure to reach it by chance.
-        level = LEVEL / max(1, self._count / WINDOW) ** 2
-        successes = [seen for seen in self._recent if seen.success]
-        notice = _too_many_false_alarms(guard, successes, level)
-        if notice or len(successes) >= ENOUGH_SUCCESSES:
-            return notice
-        return _too_many_alarms(guard, list(self._recent), level)
+        for seen in as_recorded([episode]):
+            return self.add(*seen)
+        return None
 
 
-def _too_many_false_alarms(guard: Guard, successes: list[_Seen], level: float) -> str | None:
+def as_recorded(episodes: Iterable[Episode]) -> list[Seen]:
+    """Episodes by their recorded alarms, without the crashes and faults, which say nothing of a threshold."""
+    return [
+        Seen(episode.task, bool(episode.alarms), episode.success if episode.left_alone else None)
+        for episode in episodes
+        if episode.outcome is not Outcome.CRASHED
+        and not any(alarm.reason.startswith(FAULT) for alarm in episode.alarms)
+    ]
+
+
+def find_drift(guard: Guard | None, episodes: Collection[Seen], level: float = ONE_LOOK_LEVEL) -> str | None:
+    """The notice that `episodes` call for, if any. Ask once; `DriftCheck` is for asking as a run goes."""
+    if guard is None or guard.provenance is None or not guard.provenance.false_alarms:
+        return None
+    successes = [seen for seen in episodes if seen.success]
+    notice = _too_many_false_alarms(guard, successes, level)
+    if notice or len(successes) >= ENOUGH_SUCCESSES:
+        return notice
+    return _too_many_alarms(guard, episodes, level)
+
+
+def _too_many_false_alarms(guard: Guard, successes: list[Seen], level: float) -> str | None:
     assert guard.provenance and guard.provenance.false_alarms
     rate = guard.provenance.false_alarms
     behind_threshold = len(guard.rules[0].success_peaks) or guard.provenance.successes
@@ -103,15 +120,15 @@ def _too_many_false_alarms(guard: Guard, successes: list[_Seen], level: float) -
     )
 
 
-def _too_many_alarms(guard: Guard, recent: list[_Seen], level: float) -> str | None:
+def _too_many_alarms(guard: Guard, episodes: Collection[Seen], level: float) -> str | None:
     provenance = guard.provenance
     assert provenance and provenance.false_alarms
     # Nothing is known of how often the policy fails at a new task.
-    unknown = [seen for seen in recent if seen.success is None and guard.knows(seen.task)]
+    unknown = [seen for seen in episodes if seen.success is None and guard.knows(seen.task)]
     if not unknown:
         return None
     failures = _most_failures(guard, unknown)
-    outcomes = [seen.success for seen in recent if seen.success is not None]
+    outcomes = [seen.success for seen in episodes if seen.success is not None]
     if outcomes:
         failures = max(failures, outcomes.count(False) / len(outcomes))
     expected = failures + (1 - failures) * provenance.false_alarms
@@ -127,7 +144,7 @@ def _too_many_alarms(guard: Guard, recent: list[_Seen], level: float) -> str | N
     )
 
 
-def _most_failures(guard: Guard, episodes: list[_Seen]) -> float:
+def _most_failures(guard: Guard, episodes: list[Seen]) -> float:
     """The share of `episodes` that would fail, were theirs the hardest of calibration's tasks."""
     provenance = guard.provenance
     assert provenance
@@ -138,7 +155,7 @@ def _most_failures(guard: Guard, episodes: list[_Seen]) -> float:
         return max(share, UNKNOWN_FAILURE_SHARE)
     # A run goes task by task. At worst, all of calibration's failures lay in the tasks played most.
     hopeless_tasks = share * tasks
-    counts = sorted(Counter(seen.task for seen in episodes).values(), reverse=True)
+    counts = sorted(Counter(guard.key_for(seen.task) for seen in episodes).values(), reverse=True)
     failures = sum(count * min(max(hopeless_tasks - rank, 0), 1) for rank, count in enumerate(counts))
     return failures / len(episodes)
 

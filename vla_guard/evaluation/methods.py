@@ -1,63 +1,110 @@
 """The scores that a study compares."""
 
+import copy
 import heapq
 import math
 from collections import defaultdict
 from collections.abc import Callable
-from functools import cache
-from typing import NamedTuple
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from vla_guard.calibration.search import tune
 from vla_guard.core.actions import Array
-from vla_guard.episodes.record import Episode
-from vla_guard.scoring import Scorer, TimerScorer, WindowScorer
+from vla_guard.core.errors import InputError
+from vla_guard.episodes.dataset import Dataset
+from vla_guard.episodes.record import Episode, failed
+from vla_guard.evaluation.scored import as_known_live
+from vla_guard.guard import Rule
+from vla_guard.scoring import FlipScorer, Scorer, WindowScorer
+from vla_guard.scoring.kinds import OwnScores
 
 GUARD, TIMER, TASK_TIMER, TUNED = "guard", "timer", "per-task timer", "SW+ATR+BO"
 
-Trace = Callable[[Episode], Array]
+# The paper's settings for its untuned rows.
+SW_WINDOW, SW_ATR_WINDOW, ATR_ALPHA = 70, 60, 0.9
+# CVaR is the mean of the highest one step in this many.
+CVAR_ONE_IN = 20
+# Among sign changes, a repeated grasp says the most and a reversed rotation the least.
+FLIP_WINDOW, GRASP_WEIGHT, ROTATION_WEIGHT = 30, 3.0, 0.5
+# Of successes, and of failures.
+FEWEST_TO_TUNE = 2
 
 
-class Method(NamedTuple):
-    """`trace` scores every prefix of an episode. The paper takes the peak, or else the last value."""
+@dataclass(frozen=True)
+class Method:
+    """A way to score episodes.
 
-    trace: Trace
+    Attributes:
+        scorer: Gives a value for each step.
+        dataset: Says what the episodes' actions mean.
+        pool: Turns those values into a score of each prefix. Without one they are the score.
+        whole_episode: Whether the paper takes the last score of an episode, and not the highest.
+        learn: For a method that must be fitted, makes the scorer from some episodes.
+    """
+
+    scorer: Scorer
+    dataset: Dataset
+    pool: Callable[[Array], Array] | None = None
     whole_episode: bool = False
+    learn: Callable[[list[Episode]], Scorer] | None = None
+
+    def reads(self, episode: Episode) -> bool:
+        """Whether `episode` has the entropies and signals that this method needs."""
+        if not self.scorer.needs_entropy and not self.scorer.signals:
+            return True
+        (trajectory,) = self.dataset.trajectories([episode])
+        return Rule(self.scorer, math.inf).can_read(trajectory.signals, trajectory.entropy is not None)
+
+    @property
+    def inputs(self) -> str:
+        """What it needs beyond the actions, in words."""
+        return " and ".join([*["entropies"] * self.scorer.needs_entropy, *self.scorer.signals])
+
+    def fitted(self, episodes: list[Episode]) -> "Method":
+        return replace(self, scorer=self.learn(episodes), learn=None) if self.learn else self
+
+    def trace(self, episode: Episode) -> Array:
+        """The score at each step, shape (steps,)."""
+        (trajectory,) = self.dataset.trajectories([episode])
+        values = self.scorer.for_task(trajectory.task).score(trajectory)
+        return self.pool(values) if self.pool else values
+
+    def live_trace(self, episode: Episode) -> Array:
+        return as_known_live(self.trace(episode), self.dataset.chunk_steps)
 
     def paper_scores(self, episodes: list[Episode]) -> Array:
-        traces = map(self.trace, episodes)
+        """One score for each whole episode, shape (episodes,)."""
+        traces = (as_known_live(self.trace(episode), None) for episode in episodes)
         return np.array([trace[-1] if self.whole_episode else trace.max() for trace in traces])
 
 
-def streaming(scorer: Scorer) -> Method:
-    return Method(lambda episode: scorer.trace(episode.actions, episode.entropy))
+def study_methods(dataset: Dataset, own_scores: OwnScores, seed: int) -> dict[str, Method]:
+    """Every method but the guard and the timers, by its name in the tables."""
+    built_in = {"sign flips": _sign_flips(dataset)} | _entropy_methods(dataset, seed)
+    own: dict[str, Method] = {}
+    for score in own_scores:
+        if score.kind in (GUARD, TIMER, TASK_TIMER, *built_in, *own):
+            raise InputError(f"Two methods are named {score.kind!r}. Give your score's class another kind.")
+        own[score.kind] = _own_method(score() if isinstance(score, type) else score, dataset)
+    return own | built_in
 
 
-def timers(episodes: list[Episode]) -> dict[str, Method]:
-    """The plain timer, and one that runs in units of each task's median success among `episodes`."""
+def timer_trace(episode: Episode, chunk_steps: int | None) -> Array:
+    """The steps that the attempt will have taken once each step, or the chunk that it is in, is over."""
+    size = chunk_steps or 1
+    return (np.arange(len(episode)) // size + 1.0) * size
+
+
+def usual_lengths(episodes: list[Episode]) -> Callable[[Episode], float]:
+    """The per-task timer's unit: the median success of a task in `episodes`, or of all for a new task."""
     lengths = defaultdict(list)
     for episode in episodes:
         if episode.success:
             lengths[episode.key].append(len(episode))
-    medians = {key: np.median(values) for key, values in lengths.items()}
-    overall = np.median(np.concatenate(list(lengths.values()))) if lengths else 1.0
-    timer = streaming(TimerScorer())
-    return {TIMER: timer, TASK_TIMER: Method(lambda e: timer.trace(e) / medians.get(e.key, overall))}
-
-
-def entropy_methods() -> dict[str, Method]:
-    """The paper's Table 1 with its published parameters, and the pooling baselines that it mentions."""
-    step_mean, reweighted = streaming(WindowScorer(1)).trace, streaming(WindowScorer(1, 0.9)).trace
-    return {
-        "mean": Method(lambda e: prefix_means(step_mean(e)), whole_episode=True),
-        "max": Method(step_mean),
-        # Cached, as it is the one that is not vectorised.
-        "CVaR": Method(cache(lambda e: prefix_cvar(step_mean(e))), whole_episode=True),
-        "log-sum-exp": Method(lambda e: np.logaddexp.accumulate(step_mean(e))),
-        "SW": streaming(WindowScorer(70)),
-        "ATR": Method(lambda e: prefix_means(reweighted(e)), whole_episode=True),
-        "SW+ATR": streaming(WindowScorer(60, 0.9)),
-    }
+    medians = {task: float(np.median(values)) for task, values in lengths.items()}
+    overall = float(np.median(np.concatenate(list(lengths.values())))) if lengths else 1.0
+    return lambda episode: medians.get(episode.key, overall)
 
 
 def prefix_means(values: Array) -> Array:
@@ -66,16 +113,56 @@ def prefix_means(values: Array) -> Array:
 
 def prefix_cvar(values: Array) -> Array:
     """The mean of the highest 5% of each prefix, rounded up to whole steps."""
-    top: list[float] = []
-    rest: list[float] = []
-    total, means = 0.0, []
+    # Two heaps. Python's give their least item first, so the rest are negated.
+    highest: list[float] = []
+    negated_rest: list[float] = []
+    total = 0.0
+    means = []
     for count, value in enumerate(values.tolist(), start=1):
-        dropped = heapq.heappushpop(top, value)
-        heapq.heappush(rest, -dropped)
+        dropped = heapq.heappushpop(highest, value)
+        heapq.heappush(negated_rest, -dropped)
         total += value - dropped
-        if len(top) < math.ceil(count / 20):
-            promoted = -heapq.heappop(rest)
-            heapq.heappush(top, promoted)
+        if len(highest) < math.ceil(count / CVAR_ONE_IN):
+            promoted = -heapq.heappop(negated_rest)
+            heapq.heappush(highest, promoted)
             total += promoted
-        means.append(total / len(top))
+        means.append(total / len(highest))
     return np.array(means)
+
+
+def _sign_flips(dataset: Dataset) -> Method:
+    space = dataset.action_space
+    weights = np.ones(space.dof)
+    weights[np.isin(space.names, ("roll", "pitch", "yaw"))] = ROTATION_WEIGHT
+    weights[space.gripper_axes] = GRASP_WEIGHT
+    return Method(FlipScorer(FLIP_WINDOW, weights.tolist()), dataset)
+
+
+def _entropy_methods(dataset: Dataset, seed: int) -> dict[str, Method]:
+    """The paper's Table 1, and the pooling baselines that it mentions."""
+
+    def tuned(episodes: list[Episode]) -> Scorer:
+        failures = failed(episodes)
+        if min(failures.sum(), (~failures).sum()) < FEWEST_TO_TUNE:
+            raise InputError(f"tuning takes {FEWEST_TO_TUNE} failures and as many successes in every fold")
+        return tune(dataset.trajectories(episodes), seed)
+
+    step_mean = WindowScorer(1)
+    return {
+        "mean": Method(step_mean, dataset, prefix_means, whole_episode=True),
+        "max": Method(step_mean, dataset),
+        "CVaR": Method(step_mean, dataset, prefix_cvar, whole_episode=True),
+        "log-sum-exp": Method(step_mean, dataset, np.logaddexp.accumulate),
+        "SW": Method(WindowScorer(SW_WINDOW), dataset),
+        "ATR": Method(WindowScorer(1, ATR_ALPHA), dataset, prefix_means, whole_episode=True),
+        "SW+ATR": Method(WindowScorer(SW_ATR_WINDOW, ATR_ALPHA), dataset),
+        TUNED: Method(step_mean, dataset, learn=tuned),
+    }
+
+
+def _own_method(scorer: Scorer, dataset: Dataset) -> Method:
+    def learn(episodes: list[Episode]) -> Scorer:
+        # A fit may change the scorer in place, and would then carry one fold's episodes into the next.
+        return copy.deepcopy(scorer).fit(dataset.trajectories(episodes), dataset.action_space)
+
+    return Method(scorer, dataset, learn=None if type(scorer).fit is Scorer.fit else learn)

@@ -1,19 +1,21 @@
 """The paper's study: tune and set Youden's threshold on one half of a suite, and report on the other."""
 
+from dataclasses import replace
 from itertools import permutations
 from typing import Any
 
 import numpy as np
 
 from vla_guard.calibration.ranking import auroc
-from vla_guard.calibration.search import PeakScores, tune
+from vla_guard.calibration.search import PeakScores
 from vla_guard.calibration.thresholds import youden_threshold
 from vla_guard.core.actions import Array
-from vla_guard.episodes.record import Episode, failed, has_entropy
+from vla_guard.core.errors import InputError
+from vla_guard.episodes.record import failed
 from vla_guard.evaluation import published
-from vla_guard.evaluation.methods import TASK_TIMER, TIMER, TUNED, Method, prefix_means, streaming, timers
+from vla_guard.evaluation.methods import TASK_TIMER, TIMER, TUNED, Method, usual_lengths
 from vla_guard.evaluation.metrics import bootstrap, classification
-from vla_guard.evaluation.splits import folds
+from vla_guard.evaluation.splits import Split
 from vla_guard.scoring import WindowScorer
 
 WINDOWS = list(range(10, 101, 10))
@@ -21,55 +23,80 @@ ALPHAS = [tenths / 10 for tenths in range(1, 10)]
 
 
 class PaperStudy:
-    """One suite, which must hold at least two successes and two failures."""
+    """The paper's Table 1 and figures, on one suite.
 
-    def __init__(self, suite: str, episodes: list[Episode], untuned: dict[str, Method], seed: int) -> None:
+    Args:
+        halves: The one to tune on, and the one to report on.
+        methods: Those that cannot read every episode, or cannot be fitted, are left out.
+
+    Attributes:
+        left_out: Why, for each method that could not be fitted.
+
+    Raises:
+        InputError: Unless each half has a success and a failure.
+    """
+
+    def __init__(self, suite: str, halves: Split, methods: dict[str, Method]) -> None:
         self.suite = suite
-        self.train, self.test = ([episodes[index] for index in half] for half in folds(episodes, 2, seed))
-        self.labels = failed(self.test)
-        self.tuned = tune(self.train, seed) if has_entropy(episodes) else None
-        methods = untuned | ({TUNED: streaming(self.tuned)} if self.tuned else {}) | timers(self.train)
-        self.scores = {name: method.paper_scores(self.test) for name, method in methods.items()}
-        self.table = {
-            name: self._row(name, method.paper_scores(self.train)) for name, method in methods.items()
-        }
+        self.train, self.test = halves
+        if any(len(set(failed(half))) < 2 for half in halves):
+            raise InputError("each half needs a success and a failure")
+        self.failed = failed(self.test)
+        self.left_out: dict[str, str] = {}
+        self.methods: dict[str, Method] = {}
+        self.test_scores: dict[str, Array] = {}
+        self.table: dict[str, dict[str, Any]] = {}
+
+        for name, method in methods.items():
+            if not all(map(method.reads, self.train + self.test)):
+                continue
+            try:
+                self.methods[name] = fitted = method.fitted(self.train)
+            except InputError as error:
+                self.left_out[name] = str(error)
+                continue
+            self._add_row(name, fitted.paper_scores(self.train), fitted.paper_scores(self.test))
+        for name, unit in ((TIMER, lambda episode: 1.0), (TASK_TIMER, usual_lengths(self.train))):
+            self._add_row(
+                name, *(np.array([len(episode) / unit(episode) for episode in half]) for half in halves)
+            )
 
     def as_json(self) -> dict[str, Any]:
-        if not self.tuned:
-            return {"table": self.table}
-        densities = {
+        described = {"episodes": len(self.train) + len(self.test), "table": self.table}
+        if TUNED not in self.methods:
+            return described
+        scores = {
             name: {
-                "success": self.scores[name][~self.labels].tolist(),
-                "failure": self.scores[name][self.labels].tolist(),
+                "success": self.test_scores[name][~self.failed].tolist(),
+                "failure": self.test_scores[name][self.failed].tolist(),
             }
             for name in ("mean", TUNED)
         }
-        return {
-            "table": self.table,
-            "tuned": self.tuned.settings(),
-            "sweeps": self._sweeps(),
-            "scores": densities,
-        }
+        tuned = self.methods[TUNED].scorer.settings()
+        return described | {"tuned": tuned, "sweeps": self._sweeps(), "scores": scores}
 
-    def _row(self, name: str, train_scores: Array) -> dict[str, Any]:
-        scores, labels = self.scores[name], self.labels
-        return {
-            "auroc": auroc(scores, labels),
-            **classification(scores > youden_threshold(train_scores, failed(self.train)), labels),
-            "intervals": {"auroc": bootstrap(lambda rows: auroc(scores[rows], labels[rows]), labels)},
+    def _add_row(self, name: str, train_scores: Array, scores: Array) -> None:
+        threshold = youden_threshold(train_scores, failed(self.train))
+        interval = bootstrap(lambda rows: auroc(scores[rows], self.failed[rows]), self.failed)
+        self.test_scores[name] = scores
+        self.table[name] = {
+            "auroc": auroc(scores, self.failed),
+            **classification(scores > threshold, self.failed),
+            "intervals": {"auroc": interval},
             "published": published.TABLE_1.get(self.suite, {}).get(name),
         }
 
     def _sweeps(self) -> dict[str, Any]:
         """Test AUROC, as in the paper's Figure 3. Nothing is chosen from these."""
-        peak_scores = PeakScores(self.test)
+        reweighted = self.methods["ATR"]
+        peak_scores = PeakScores(reweighted.dataset.trajectories(self.test))
 
         def windowed(window: int, alpha: float | None) -> float:
-            return auroc(peak_scores(WindowScorer(window, alpha)), self.labels)
+            return auroc(peak_scores(WindowScorer(window, alpha)), self.failed)
 
         def averaged(alpha: float) -> float:
-            terms = map(streaming(WindowScorer(1, alpha)).trace, self.test)
-            return auroc(np.array([prefix_means(episode)[-1] for episode in terms]), self.labels)
+            method = replace(reweighted, scorer=WindowScorer(1, alpha))
+            return auroc(method.paper_scores(self.test), self.failed)
 
         return {
             "windows": WINDOWS,
@@ -82,16 +109,16 @@ class PaperStudy:
 
 def transfer(studies: list[PaperStudy]) -> list[dict[str, Any]]:
     """The paper's Table 2 for every pair of suites: AUROC on one with the parameters tuned on the other."""
-    return [
-        {
-            "source": source.suite,
-            "target": target.suite,
-            "auroc": {
-                "transferred": auroc(streaming(source.tuned).paper_scores(target.test), target.labels),
-                **{name: target.table[name]["auroc"] for name in ("mean", TUNED, TIMER, TASK_TIMER)},
-            },
-            "published": published.TRANSFER.get((source.suite, target.suite)),
-        }
-        for source, target in permutations(studies, 2)
-        if source.tuned and target.tuned
-    ]
+    rows = []
+    for source, target in permutations([study for study in studies if TUNED in study.methods], 2):
+        transferred = auroc(source.methods[TUNED].paper_scores(target.test), target.failed)
+        native = {name: target.table[name]["auroc"] for name in ("mean", TUNED, TIMER, TASK_TIMER)}
+        rows.append(
+            {
+                "source": source.suite,
+                "target": target.suite,
+                "auroc": {"transferred": transferred, **native},
+                "published": published.TRANSFER.get((source.suite, target.suite)),
+            }
+        )
+    return rows

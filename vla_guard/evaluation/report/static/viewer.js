@@ -1,73 +1,100 @@
-const element = (id) => document.getElementById(id);
-const { axes, fullEntropy, episodes } = JSON.parse(element("data").textContent);
-const pen = element("chart").getContext("2d");
-const [LEFT, WIDTH, TOP, HEIGHT, STRIP_TOP, STRIP_HEIGHT] = [120, 1300, 20, 380, 460, 250];
+// The list of episodes, with its filter, search and order, and the one that is open.
 
-const unpack = (text) => Array.from(atob(text), (byte) => byte.charCodeAt(0) / 255);
+// Rows are added so many at a time as the list is scrolled, which keeps thousands quick.
+const PAGE = 100;
+const RESULTS = ["false alarm", "missed", "caught", "stopped", "handed over", "success", "failure", "crashed"];
+// Puts episode 2 before episode 10.
+const natural = new Intl.Collator("en", { numeric: true }).compare;
+const list = { shown: [], key: "name", direction: 1 };
 
-function kind({ success, alarm }) {
-  if (success) return alarm === null ? "left alone" : "false alarm";
-  return alarm === null ? "missed" : "caught";
+for (const episode of episodes) {
+  episode.alarmStep = episode.alarms[0]?.[0] ?? null;
+  const reasons = episode.alarms.map(([, reason]) => reason);
+  episode.words = [episode.name, episode.suite, episode.task, episode.result, ...reasons].join(" ").toLowerCase();
 }
 
-function line(colour, points, dashes = []) {
-  Object.assign(pen, { strokeStyle: colour, lineWidth: 3 });
-  pen.setLineDash(dashes);
-  pen.beginPath();
-  points.forEach(([x, y]) => pen.lineTo(LEFT + x * WIDTH, TOP + (1 - y) * HEIGHT));
-  pen.stroke();
+function make(tag, text, className = "") {
+  return Object.assign(document.createElement(tag), { textContent: text, className });
 }
 
-function label(text, x, y) {
-  Object.assign(pen, { fillStyle: "#5b6470", font: "22px system-ui", textAlign: "right", textBaseline: "middle" });
-  pen.fillText(text, x, y);
+function outcomeOf({ result, success, steps, remark, helped }) {
+  const done = success ? "Succeeded" : "Failed";
+  const words = { stopped: "Stopped", crashed: "Crashed", "handed over": `Handed over, and ${done.toLowerCase()}` };
+  const shading = helped ? " The policy was not in control in the shaded steps." : "";
+  return `${words[result] ?? done} after ${steps} steps${remark ? ` (${remark})` : ""}.${shading}`;
 }
 
-function drawScore({ score, top, threshold, alarm, steps }) {
-  line("#d8dce2", [[0, 1], [0, 0], [1, 0]]);
-  label(top.toPrecision(3), LEFT - 10, TOP);
-  label("0", LEFT - 10, TOP + HEIGHT);
-  label(`step ${steps - 1}`, LEFT + WIDTH, TOP + HEIGHT + 24);
-  if (threshold !== null) line("#6b7280", [[0, threshold / top], [1, threshold / top]], [10, 8]);
-  if (alarm !== null) line("#c4352b", [[(alarm + 0.5) / steps, 0], [(alarm + 0.5) / steps, 1]]);
-  line("#1f5fbf", unpack(score).map((value, index, all) => [(index + 0.5) / all.length, value]));
+function openEpisode(episode) {
+  element("detail").hidden = !episode;
+  element("rows").querySelector("[aria-current]")?.removeAttribute("aria-current");
+  if (!episode) return pause();
+  element("rows").children[list.shown.indexOf(episode)].setAttribute("aria-current", "true");
+  element("name").textContent = `${episode.name}: ${episode.result}`;
+  const quiet = episode.score && !episode.alarms.length ? " No alarm." : "";
+  element("caption").textContent = `“${episode.task}”. ${outcomeOf(episode)}${quiet}`;
+  const reasons = episode.alarms.map(([step, reason]) => make("p", `Alarm at step ${step}: ${reason}`));
+  element("reasons").replaceChildren(...reasons);
+  drawChart(episode);
+  load(episode);
 }
 
-function drawEntropy(values) {
-  const [width, height] = [(WIDTH * axes.length) / values.length, STRIP_HEIGHT / axes.length];
-  axes.forEach((name, axis) => label(name, LEFT - 10, STRIP_TOP + (axis + 0.5) * height));
-  values.forEach((value, index) => {
-    pen.fillStyle = `hsl(216 72% ${98 - 80 * value}%)`;
-    const [column, axis] = [Math.floor(index / axes.length), index % axes.length];
-    pen.fillRect(LEFT + column * width, STRIP_TOP + axis * height, width + 1, height - 2);
-  });
+function addRows() {
+  const first = element("rows").children.length;
+  for (const episode of list.shown.slice(first, first + PAGE)) {
+    const [row, name] = [make("tr", ""), make("th", "")];
+    name.append(make("button", episode.name));
+    const result = make("td", episode.result, ["false alarm", "missed"].includes(episode.result) ? "wrong" : "");
+    row.append(name, make("td", episode.suite, "suite"), result, make("td", episode.alarmStep ?? "–"));
+    row.onclick = () => {
+      openEpisode(episode);
+      element("reasons").scrollIntoView({ block: "nearest" });
+    };
+    element("rows").append(row);
+  }
 }
 
-function show() {
-  const episode = episodes[element("episodes").value];
-  pen.reset();
-  element("caption").textContent = "No such episodes.";
-  if (!episode) return;
-  const alarm = episode.alarm === null ? "no alarm" : `alarm at step ${episode.alarm} (red)`;
-  const strip = episode.entropy ? ` Below, entropy per axis, darkest at ${fullEntropy.toFixed(1)} nats.` : "";
-  element("caption").textContent =
-    `${episode.task}: ${episode.success ? "success" : "failure"}, ${alarm}. Score against its threshold (dashed).${strip}`;
-  drawScore(episode);
-  if (episode.entropy) drawEntropy(unpack(episode.entropy));
+function inOrder(one, other) {
+  const [first, second] = [one[list.key], other[list.key]];
+  // Episodes with no alarm come last, whichever way the steps are sorted.
+  const missing = (first === null) - (second === null);
+  return missing || list.direction * natural(first, second) || natural(one.name, other.name);
 }
 
-function list() {
+function refresh() {
   const wanted = element("filter").value;
-  element("episodes").replaceChildren();
-  episodes.forEach((episode, index) => {
-    if (wanted === "all" || wanted === kind(episode)) {
-      element("episodes").append(new Option(`${episode.name}: ${kind(episode)}`, index));
-    }
-  });
-  element("episodes").selectedIndex = 0;
-  show();
+  const words = element("search").value.toLowerCase().split(/\s+/);
+  const matches = (episode) => (!wanted || episode.result === wanted) && words.every((word) => episode.words.includes(word));
+  list.shown = episodes.filter(matches).sort(inOrder);
+  for (const header of element("list").querySelectorAll("[data-key]")) {
+    const order = list.direction > 0 ? "ascending" : "descending";
+    header.setAttribute("aria-sort", header.dataset.key === list.key ? order : "none");
+  }
+  element("count").textContent = `${list.shown.length} of ${episodes.length} episodes`;
+  element("rows").replaceChildren();
+  element("scroller").scrollTop = 0;
+  addRows();
+  openEpisode(list.shown[0]);
 }
 
-element("filter").onchange = list;
-element("episodes").onchange = show;
-list();
+element("filter").append(new Option("all results", ""));
+for (const result of RESULTS) {
+  const count = episodes.filter((episode) => episode.result === result).length;
+  if (count) element("filter").append(new Option(`${result} (${count})`, result));
+}
+for (const header of element("list").querySelectorAll("[data-key]")) {
+  header.onclick = () => {
+    list.direction = header.dataset.key === list.key ? -list.direction : 1;
+    list.key = header.dataset.key;
+    refresh();
+  };
+}
+element("filter").onchange = element("search").oninput = refresh;
+element("scroller").onscroll = ({ target }) => {
+  if (target.scrollTop + 2 * target.clientHeight > target.scrollHeight) addRows();
+};
+window.onresize = () => {
+  if (element("detail").hidden) return;
+  drawChart(player.episode);
+  showStep(player.step);
+};
+refresh();

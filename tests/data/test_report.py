@@ -1,0 +1,226 @@
+"""The report of a guarded run, and the page in a real browser."""
+
+import io
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from scripts.synthetic import make_dataset
+from vla_guard import Guard, calibrate, evaluate
+from vla_guard.cli.playing import summarise
+from vla_guard.core.step import read_step
+from vla_guard.episodes import Dataset, Outcome
+from vla_guard.episodes.log import EpisodeLog
+from vla_guard.episodes.run_folder import RunFolder
+from vla_guard.evaluation.reasons import kind_of_reason
+from vla_guard.evaluation.report import media
+from vla_guard.handoff import Supervisor
+from vla_guard.scoring import TimerScorer
+
+HOSTILE = "</script><script>document.title = 'ran'</script><img src=x> $^$"
+LIMIT = 80
+
+
+@pytest.fixture(scope="module")
+def guard():
+    return calibrate(make_dataset(96, LIMIT).without_entropy(), 0.1).guard
+
+
+def play(guard, episode, left_alone, frames=False):
+    """`episode` as it would have been recorded under `guard`. A frame's grey level is twice its step."""
+    log = EpisodeLog(episode.task, scored=True, left_alone=left_alone)
+    supervisor = Supervisor(guard.copy(), "log" if left_alone else "stop")
+    supervisor.reset(episode.task, log=log)
+    for step, action in enumerate(episode.actions):
+        if frames:
+            log.observe({}, np.full((32, 32, 3), 2 * step, dtype=np.uint8))
+        supervisor.poll()
+        if supervisor.decide(read_step(action)) is None:
+            break
+    played = log.finish(f"episode{episode.name}", episode.success)
+    return replace(played, step_limit=LIMIT, seconds=len(played) / 10)
+
+
+def write_run(folder, episodes, guard=None, videos=None):
+    with RunFolder(folder, {}) as run:
+        for episode in episodes:
+            run.write(episode, video=(videos or {}).get(episode.name))
+    if guard:
+        guard.save(folder / "guard.yaml")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def fresh():
+    return make_dataset(120, LIMIT, seed=1).episodes
+
+
+@pytest.fixture(scope="module")
+def guarded(guard, fresh):
+    return [play(guard, episode, left_alone=episode.name % 3 == 0) for episode in fresh]
+
+
+def open_page(browser, path, **options):
+    """The page, and a list of all that it complains of or asks of anywhere else."""
+    page, troubles = browser.new_page(**options), []
+    page.on("request", lambda request: request.url.startswith(("file:", "data:")) or troubles.append(request))
+    page.on("pageerror", lambda error: troubles.append(error))
+    page.on("console", lambda message: troubles.append(message.text))
+    page.goto(path.as_uri())
+    return page, troubles
+
+
+def test_a_guarded_run_is_reported_under_the_guard_that_it_keeps(cli, tmp_path, guard, fresh, guarded):
+    results = cli("evaluate", write_run(tmp_path / "monday", guarded, guard), "--json").json
+    run, stopped = results["run"], [e for e in guarded if e.outcome is Outcome.STOPPED]
+    assert (results["guard"]["name"], results["data"]["names"]) == ("monday/guard.yaml", ["monday"])
+    assert (results["episodes"], results["drift"]) == (40, None)
+    assert results["false_alarm_rate"] == run["left_alone"]["false_alarms"] / run["left_alone"]["successes"]
+    lowest, highest = run["policy_success_range"]
+    assert lowest < np.mean([episode.success for episode in fresh]) < highest
+    assert highest - lowest == pytest.approx(len(stopped) / 120)
+    assert run["steps_saved"] == sum(LIMIT - len(episode) for episode in stopped) > 0
+    assert run["seconds_saved"] == pytest.approx(run["steps_saved"] / 10)
+    alarms = sum(bool(episode.alarms) for episode in guarded)
+    assert sum(run["alarms_by_reason"].values()) == sum(t["alarmed"] for t in run["alarms_by_task"]) == alarms
+
+
+def test_a_run_with_nothing_left_alone_and_no_guard_still_gets_its_report(cli, tmp_path, guarded):
+    folder = write_run(tmp_path / "run", [episode for episode in guarded if not episode.left_alone])
+    result = cli("evaluate", folder)
+    assert "Left to itself the policy would have succeeded in" in result.out
+    assert result.status == 0 and (tmp_path / "vla-guard-report.html").exists()
+
+
+def test_run_prints_the_short_form_and_warns_of_the_benchmarks_score(capsys, tmp_path, guard, guarded):
+    guard.save(tmp_path / "guard.yaml")
+    summarise(guarded, False, str(tmp_path / "guard.yaml"))
+    out, err = capsys.readouterr()
+    assert "Stopping saved up to" in out and kind_of_reason(guarded[15].alarms[0].reason) in out
+    assert "Stopping lowers a benchmark's score" in err and "no longer fits" not in err
+
+
+@pytest.mark.parametrize("left_alone", [True, False])
+def test_drift_is_the_headline(left_alone, guard, fresh, capsys, tmp_path):
+    mirrored = [replace(episode, actions=episode.actions * [-1, -1, -1, 1, 1, 1, 1]) for episode in fresh]
+    played = [play(guard, episode, left_alone) for episode in mirrored[:48]]
+    results = evaluate(Dataset(played), guard).results
+    assert results["summary"].startswith("The guard no longer fits") and results["beats_timers"] is None
+    guard.save(tmp_path / "guard.yaml")
+    summarise(played, False, str(tmp_path / "guard.yaml"))
+    assert results["summary"] in capsys.readouterr().err
+
+
+def test_another_guards_stops_are_not_this_ones_drift(guard, fresh):
+    played = [play(Guard(TimerScorer(), 5), episode, left_alone=False) for episode in fresh[:48]]
+    assert evaluate(Dataset(played), guard).results["drift"] is None
+
+
+def test_alike_reasons_are_counted_together():
+    reasons = ["the arm is stuck, since step 3", "the arm is stuck, since step 40 (a new task)"]
+    assert set(map(kind_of_reason, reasons)) == {"the arm is stuck"}
+
+
+@pytest.fixture(scope="module")
+def measured(guard, fresh, tmp_path_factory):
+    path = tmp_path_factory.mktemp("report") / "report.html"
+    odd = replace(fresh[0], name=HOSTILE, task=HOSTILE, suite=HOSTILE)
+    episodes = [replace(e, name=f"libero_spatial-episode{e.name}", suite="libero_spatial") for e in fresh[1:]]
+    evaluate(Dataset([odd, *episodes]), guard).write_report(path)
+    return path
+
+
+@pytest.mark.parametrize("scheme", ["light", "dark"])
+@pytest.mark.parametrize("width", [390, 1280])
+def test_a_false_alarm_is_found_and_its_reason_read(width, scheme, measured, guard, fresh, browser):
+    page, troubles = open_page(
+        browser, measured, viewport={"width": width, "height": 800}, color_scheme=scheme
+    )
+    live = [play(guard, episode, left_alone=True) for episode in fresh[1:] if episode.success]
+    wronged = [episode for episode in live if episode.alarms][-1]
+    page.select_option("#filter", "false alarm")
+    page.get_by_role("button", name=f"libero_spatial-{wronged.name}", exact=True).click()
+    assert (
+        page.inner_text("#reasons") == f"Alarm at step {wronged.alarms[0].step}: {wronged.alarms[0].reason}"
+    )
+    assert 0 <= page.locator("#reasons").bounding_box()["y"] < 800
+    assert page.locator("#chart .threshold").count() == 1 and page.locator("#chart .evidence").count() > 1
+
+    assert page.evaluate("document.documentElement.scrollWidth") == width
+    sizes = "labels => labels.map((label) => label.getBoundingClientRect().height)"
+    assert min(page.locator("svg text").evaluate_all(sizes)) >= 11
+    is_light = "(node, key) => getComputedStyle(node)[key].match(/\\d+/)[0] > 128"
+    assert page.locator("body").evaluate(is_light, "backgroundColor") == (scheme == "light")
+    assert page.locator("figure text").first.evaluate(is_light, "fill") == (scheme == "dark")
+    assert troubles == []
+
+
+def test_the_list_is_in_natural_order_and_can_be_sorted_and_searched(measured, browser):
+    page, _ = open_page(browser, measured)
+    page.fill("#search", "SPATIAL-episode1 thing")
+    names = [
+        name.removeprefix("libero_spatial-episode") for name in page.locator("#rows th").all_inner_texts()
+    ]
+    assert names == [str(number) for number in range(120) if str(number).startswith("1")]
+    page.fill("#search", "")
+    for _ in range(2):
+        page.click("[data-key=alarmStep]")
+    steps = [int(text) for text in page.locator("#rows td:last-child").all_inner_texts()[:20]]
+    assert steps == sorted(steps, reverse=True)
+    assert page.locator("#rows tr").count() == 100
+    page.locator("#rows tr").last.scroll_into_view_if_needed()
+    page.wait_for_selector("#rows tr:nth-child(120)")
+
+
+def test_the_page_can_be_read_cold_and_shows_text_as_text(measured, browser):
+    page, troubles = open_page(browser, measured)
+    assert "10% false alarms" in page.inner_text("#about")
+    assert {"SW", "ATR", "BO", "Truncated AUROC"} <= set(page.locator("#glossary dt").all_inner_texts())
+    assert "arXiv 2603.18342" in page.inner_text("body")
+    page.fill("#search", "<img")
+    assert HOSTILE in page.locator(".task").all_inner_texts() and HOSTILE in page.inner_text("#caption")
+    assert (page.title(), troubles) == ("vla-guard report", [])
+
+
+def test_the_study_fits_a_phone(browser, tmp_path, monkeypatch):
+    monkeypatch.setattr("vla_guard.calibration.search.GUIDED_TRIALS", 2)
+    evaluate(make_dataset(24, 40, tasks=1), false_alarms=0.2).write_report(tmp_path / "study.html")
+    page, troubles = open_page(browser, tmp_path / "study.html", viewport={"width": 390, "height": 800})
+    assert "This data names no suite" in page.inner_text("body") and page.locator("figure").count() == 7
+    assert (page.evaluate("document.documentElement.scrollWidth"), troubles) == (390, [])
+
+
+def grey_shown(page, selector):
+    return Image.open(io.BytesIO(page.locator(selector).screenshot())).convert("L").getpixel((100, 100))
+
+
+def test_frames_follow_the_plot(browser, tmp_path, guard, fresh):
+    episode = play(guard, fresh[15], left_alone=True, frames=True)
+    evaluate(write_run(tmp_path / "run", [episode], guard)).write_report(tmp_path / "report.html")
+    page, troubles = open_page(browser, tmp_path / "report.html")
+    assert grey_shown(page, "#frame") == pytest.approx(2 * episode.alarms[0].step, abs=1)
+    page.fill("#step", "74")
+    assert grey_shown(page, "#frame") == pytest.approx(148, abs=1)
+    page.click("#play")
+    page.wait_for_selector("#at:text-is('step 79')")
+    assert troubles == []
+
+
+@pytest.mark.parametrize("budget", [media.BUDGET, 0], ids=["inside", "linked"])
+def test_a_video_follows_the_plot(budget, browser, tmp_path, guard, fresh, monkeypatch):
+    from vla_guard.rollout.video import VideoFrame, encode
+
+    monkeypatch.setattr(media, "BUDGET", budget)
+    episode = play(guard, fresh[15], left_alone=True, frames=True)
+    video = encode([VideoFrame(jpeg, "", step, "", None) for step, jpeg in enumerate(episode.frames)])
+    folder = write_run(tmp_path / "run #1", [episode], guard, {episode.name: video})
+    evaluate(folder).write_report(tmp_path / "report.html")
+    page, troubles = open_page(browser, tmp_path / "report.html")
+    page.fill("#step", "60")
+    page.wait_for_function("() => video.readyState >= 2 && !video.seeking")
+    assert grey_shown(page, "#video") == pytest.approx(120, abs=3)
+    page.click("#play")
+    page.wait_for_selector("#at:text-is('step 79')")
+    assert troubles == []
