@@ -6,7 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import betabinom
 
-from vla_guard import Guard
+from scripts.synthetic import make_dataset
+from vla_guard import Guard, calibrate, evaluate
 from vla_guard.core.provenance import Provenance
 from vla_guard.episodes import Episode, Outcome
 from vla_guard.episodes.record import Alarm
@@ -96,3 +97,22 @@ def test_faults_are_not_held_against_the_calibration():
         for _ in range(10):
             check.add_episode(replace(episode, alarms=[Alarm(1, 2.0, 1.0, reason, [])]))
         assert bool(check.notice) == is_drift
+
+
+def test_real_episodes_drift_when_their_motion_is_scaled_and_not_otherwise(real_episodes):
+    halves = real_episodes.episodes[:80], real_episodes.episodes[80:]
+    first, second = (replace(real_episodes, episodes=half) for half in halves)
+    guard = calibrate(first).guard
+    assert evaluate(second, guard).results["drift"] is None
+    scaled = [replace(episode, actions=episode.actions * [*[1.25] * 6, 1]) for episode in second.episodes]
+    assert "Calibrate again" in evaluate(replace(second, episodes=scaled), guard).summary
+
+
+def test_larger_commands_are_noticed_with_no_alarm_at_all():
+    dataset = make_dataset(48)
+    guard = calibrate(dataset).guard
+    for factor, is_drift in ((1, False), (1.25, True)):
+        check = DriftCheck(guard)
+        for episode in make_dataset(48, seed=1).episodes:
+            check.add_episode(replace(episode, actions=episode.actions * factor))
+        assert ("larger motion commands" in (check.notice or "")) == is_drift

@@ -65,7 +65,8 @@ def summarise(
         scores: The classes of the user's own scores, if that file uses any.
     """
     totals = run_totals(episodes)
-    drift = find_drift(Guard.load(guard, scores=scores), as_recorded(episodes)) if guard else None
+    loaded = Guard.load(guard, scores=scores) if guard else None
+    drift = find_drift(loaded, as_recorded(loaded, episodes)) if loaded else None
     if as_json:
         output.print_json(totals | {"drift": drift})
     else:

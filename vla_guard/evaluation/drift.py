@@ -12,6 +12,8 @@ from vla_guard.guard.rules import known_tasks
 
 # Only so many of the latest episodes count, so that a long good past cannot hide a change.
 WINDOW = 1000
+# After this many episodes, a run's mix of tasks is taken to be the one that it will keep.
+YOUNG_RUN = 250
 # A count is too high when calibration gives it a smaller chance than this. The level is far under 1 in 20
 # because the question is asked again and again; over a whole run, the chances add up to less than that.
 LEVEL = 0.004
@@ -24,6 +26,8 @@ TRUSTED_SUCCESSES, TRUSTED_OUTCOMES = 200, 30
 ENOUGH_SUCCESSES = 10
 # How often a policy may fail where calibration does not say.
 UNKNOWN_FAILURE_SHARE = 0.5
+# A command is too large when it is above calibration's largest by more than this factor.
+MOTION_MARGIN = 1.05
 
 
 class Seen(NamedTuple):
@@ -33,15 +37,24 @@ class Seen(NamedTuple):
         task: Its instruction.
         alarmed: Whether the score passed the threshold.
         success: Its outcome, only if it was going to run to its end whatever the guard said.
+        largest_motion: The largest command that the policy gave on any motion axis, in the user's units.
     """
 
     task: str | None
     alarmed: bool
     success: bool | None
+    largest_motion: float = 0.0
+
+    @classmethod
+    def of(cls, guard: Guard, episode: Episode, alarmed: bool) -> "Seen":
+        actions = episode.actions if episode.intervention is None else episode.actions[~episode.intervention]
+        motion = actions[:, guard.space.motion_axes] if guard.space and len(actions) else actions[:, :-1]
+        success = episode.success if episode.left_alone else None
+        return cls(episode.task, alarmed, success, float(abs(motion).max(initial=0)))
 
 
 class DriftCheck:
-    """Says when a guard alarms more often than its calibration allows.
+    """Says when a guard alarms more often than its calibration allows, or meets larger commands.
 
     Successes that were left alone show the false-alarm rate itself. Of a stopped episode nobody knows
     the outcome, so those alarms are only held against what the policy's failures could explain.
@@ -60,33 +73,42 @@ class DriftCheck:
         self._count = 0
         self.notice: str | None = None
 
-    def add(self, task: str | None, alarmed: bool, success: bool | None = None) -> str | None:
+    def add(
+        self, task: str | None, alarmed: bool, success: bool | None = None, largest_motion: float = 0.0
+    ) -> str | None:
         """Count a finished episode, and return the notice if this is the first to bring one.
 
         The arguments are those of `Seen`. Leave out episodes that had a fault.
         """
-        self._recent.append(Seen(task, alarmed, success))
+        self._recent.append(Seen(task, alarmed, success, largest_motion))
         self._count += 1
-        # Only an alarm can make things worse.
-        if not alarmed or success is False:
+        may_be_false_alarm = alarmed and success is not False
+        # No other episode can make things worse.
+        if not (may_be_false_alarm or largest_motion > _motion_limit(self._guard)):
             return None
         # The level falls as the window moves on, or an endless run would be sure to reach it by chance.
         level = LEVEL / max(1, self._count / WINDOW) ** 2
+        # False alarms gather in a few tasks, which a run that goes task by task may have begun with.
+        if self._count < YOUNG_RUN:
+            level *= self._share_of_tasks_played() ** 2
         is_first = self.notice is None
         self.notice = find_drift(self._guard, self._recent, level) or self.notice
         return self.notice if is_first else None
 
     def add_episode(self, episode: Episode) -> str | None:
         """`add`, for an episode that was recorded under this guard."""
-        for seen in as_recorded([episode]):
-            return self.add(*seen)
-        return None
+        counted = as_recorded(self._guard, [episode]) if self._guard else []
+        return self.add(*counted[0]) if counted else None
+
+    def _share_of_tasks_played(self) -> float:
+        known = known_tasks(self._guard.rules) if self._guard else ()
+        return min(len({seen.task for seen in self._recent}) / len(known), 1) if known else 1
 
 
-def as_recorded(episodes: Iterable[Episode]) -> list[Seen]:
+def as_recorded(guard: Guard, episodes: Iterable[Episode]) -> list[Seen]:
     """Episodes by their recorded alarms, without the crashes and faults, which say nothing of a threshold."""
     return [
-        Seen(episode.task, bool(episode.alarms), episode.success if episode.left_alone else None)
+        Seen.of(guard, episode, bool(episode.alarms))
         for episode in episodes
         if episode.outcome is not Outcome.CRASHED
         and not any(alarm.reason.startswith(FAULT) for alarm in episode.alarms)
@@ -99,9 +121,9 @@ def find_drift(guard: Guard | None, episodes: Collection[Seen], level: float = O
         return None
     successes = [seen for seen in episodes if seen.success]
     notice = _too_many_false_alarms(guard, successes, level)
-    if notice or len(successes) >= ENOUGH_SUCCESSES:
-        return notice
-    return _too_many_alarms(guard, episodes, level)
+    if not notice and len(successes) < ENOUGH_SUCCESSES:
+        notice = _too_many_alarms(guard, episodes, level)
+    return notice or _too_large_motion(guard, episodes, level)
 
 
 def _too_many_false_alarms(guard: Guard, successes: list[Seen], level: float) -> str | None:
@@ -142,6 +164,31 @@ def _too_many_alarms(guard: Guard, episodes: Collection[Seen], level: float) -> 
         "Either successes now alarm, or the policy fails far more. "
         "Let some episodes run to their end, and calibrate again on those."
     )
+
+
+def _too_large_motion(guard: Guard, episodes: Collection[Seen], level: float) -> str | None:
+    """A score may bear rescaled commands without alarming, but its bound was not made for them."""
+    provenance = guard.provenance
+    assert provenance
+    limit = _motion_limit(guard)
+    # A new task may well lie elsewhere, but it gives a policy no larger moves.
+    is_relative = not (guard.space and guard.space.absolute)
+    sizes = [seen.largest_motion for seen in episodes if is_relative or guard.knows(seen.task)]
+    too_large = sum(size > limit for size in sizes)
+    # One episode in n + 1 is the largest yet. Trusting a small n leaves room for another mix of tasks.
+    weight = min(provenance.successes + provenance.failures, TRUSTED_OUTCOMES) + 1
+    if chance_of_at_least(too_large, len(sizes), 1 / weight, weight) >= level:
+        return None
+    return (
+        f"The guard no longer fits: {too_large} of {len(sizes)} episodes have larger motion commands than "
+        f"any that it was calibrated on (up to {max(sizes):.3g}, against {limit / MOTION_MARGIN:.3g}). "
+        "Calibrate again on recent episodes."
+    )
+
+
+def _motion_limit(guard: Guard | None) -> float:
+    profile = guard.provenance.profile if guard and guard.provenance else None
+    return MOTION_MARGIN * profile.largest_motion if profile else math.inf
 
 
 def _most_failures(guard: Guard, episodes: list[Seen]) -> float:

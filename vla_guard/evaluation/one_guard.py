@@ -44,12 +44,12 @@ class GuardCheck:
 
         seen = []
         if was_in_charge:
-            seen = as_recorded(episode for episode in dataset.episodes if episode.left_alone is False)
+            seen = as_recorded(guard, [episode for episode in dataset.episodes if not episode.left_alone])
         if episodes:
             scored = ScoredEpisodes.by(guard, episodes, dataset)
             self._compare(guard, scored, dataset.chunk_steps)
             pairs = zip(episodes, scored.alarmed.tolist())
-            seen += [Seen(episode.task, alarmed, episode.success) for episode, alarmed in pairs]
+            seen += [Seen.of(guard, episode, alarmed) for episode, alarmed in pairs]
         self.drift = find_drift(guard, seen)
 
     def _compare(self, guard: Guard, scored: ScoredEpisodes, chunk_steps: int | None) -> None:
