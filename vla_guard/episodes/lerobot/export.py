@@ -63,9 +63,9 @@ def export_lerobot(
     if not re.fullmatch(r"\w+", camera):
         raise InputError(f"A camera's name has only letters, digits and underscores, unlike {camera!r}.")
     data = read_run(run)
-    if fps is None and data.control_rate is None:
+    rate = data.control_rate if fps is None else positive("fps", fps)
+    if rate is None:
         raise InputError(f"{run} did not record its control rate. Give its steps a second with --fps.")
-    rate = positive("fps", data.control_rate if fps is None else fps)
     left_alone = dict(zip(data.episodes, settle_left_alone(data.episodes)))
 
     counts = Counter[str]()
@@ -159,7 +159,7 @@ def _state_names(episode: Episode, signals: list[str], space: ActionSpace) -> li
 
 
 def _columns(episode: Episode, steps: Array, state: list[str], counts: Counter[str]) -> dict[str, Array]:
-    columns = {"action": episode.actions[steps].astype(np.float32)}
+    columns: dict[str, Array] = {"action": episode.actions[steps].astype(np.float32)}
     if state:
         rows = np.hstack([episode.signals[name] for name in state])
         latest = _latest(np.isfinite(rows).all(axis=1))[steps]

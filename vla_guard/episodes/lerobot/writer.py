@@ -62,7 +62,7 @@ class DatasetWriter:
         """Add an episode: `columns` of shape (steps,) or (steps, size), and a JPEG for each step."""
         length = len(columns["action"])
         steps = np.arange(length, dtype=np.int64)
-        counters = {
+        counters: dict[str, Array] = {
             "timestamp": (steps / self._fps).astype(np.float32),
             "frame_index": steps,
             "episode_index": np.full_like(steps, self.episodes),
