@@ -51,7 +51,7 @@ class ActProxy:
         self._latest_reply: Any = None
 
     def read(self, body: Body, request: Request) -> Query:
-        instruction = body.text("instruction", required=True) or ""
+        instruction = body.instruction(required=True) or ""
         fields = flatten(body.fields)
         signals = self._state.signals(fields, decode_array) | body.signals()
 
