@@ -9,7 +9,11 @@ from vla_guard.core.errors import needs_extra
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--out", type=Path, default=Path("vla-guard-demo"), metavar="DIR", help="for the plot and video"
+        "--out",
+        type=Path,
+        default=Path("vla-guard-demo"),
+        metavar="DIR",
+        help="for the plot and video, or the episodes of --handoff",
     )
     parser.add_argument(
         "--handoff", action="store_true", help="take over in your browser when the guard alarms"
@@ -24,6 +28,6 @@ def main(args: argparse.Namespace) -> None:
 
     check_mujoco(allow_known_problems=True)
     if args.handoff:
-        demo_show.hand_over(args.port)
+        demo_show.hand_over(args.out, args.port)
     else:
         demo_show.show(args.out)

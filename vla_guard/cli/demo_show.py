@@ -1,14 +1,14 @@
 """The demo in the terminal: a live score, then what happened."""
 
+import time
 from pathlib import Path
 
 from rich.progress import BarColumn, Progress, TextColumn
 
 from vla_guard.cli import output, playing
 from vla_guard.core.files import write_atomically
-from vla_guard.demo.episodes import Demo
+from vla_guard.demo.episodes import Demo, play_with_a_person
 from vla_guard.demo.picture import draw_scores
-from vla_guard.handoff.browser import BrowserOperator
 from vla_guard.rollout.attempt import Attempt
 from vla_guard.rollout.video import encode
 
@@ -61,12 +61,10 @@ def show(out: Path) -> None:
         output.say(f"    {command}")
 
 
-def hand_over(port: int) -> None:
+def hand_over(out: Path, port: int) -> None:
+    folder = out / time.strftime("handoff-%Y%m%d-%H%M%S")
     output.say(STAND_IN, "bold")
-    with BrowserOperator(port) as operator:
-        output.say(f"The operator's page: {operator.url}", "bold")
-        demo = Demo()
-        output.say("The episodes start when you open that page. Ctrl-C ends the demo.")
-        operator.opened.wait()
-        for episode in demo.episodes_with(operator):
-            output.say(playing.describe(episode))
+    output.say(f"Each episode is saved in {folder} as it ends. Ctrl-C ends the demo.")
+    with playing.ProgressBar() as progress:
+        episodes = play_with_a_person(folder, progress, port)
+    playing.summarise(episodes, as_json=False)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -10,11 +11,12 @@ from vla_guard.calibration.alarms import share_saved
 from vla_guard.core.errors import SetupError
 from vla_guard.episodes.record import Episode, Outcome, Scene
 from vla_guard.guard import Guard
-from vla_guard.handoff import Operator
 from vla_guard.rollout import Job, Plan
 from vla_guard.rollout.attempt import Attempt
+from vla_guard.rollout.listener import RunListener
 from vla_guard.rollout.loop import Loop, Watch
 from vla_guard.rollout.policies import ModelPolicy, Policy, RecordedPolicy
+from vla_guard.rollout.recording import play_and_record
 from vla_guard.rollout.video import VideoFrame
 from vla_guard.rollout.workers import SimulatorSwitcher, Worker
 from vla_guard.sim.graphics import check_libraries
@@ -24,7 +26,17 @@ from vla_guard.sim.suites import DEMO, DEMO_FOLDER
 SCENES = [Scene(DEMO, task, seed, 0) for seed in range(3, 11) for task in (0, 1)]
 
 
+def play_with_a_person(out: Path, listener: RunListener, port: int) -> list[Episode]:
+    """The demo's episodes with handoff to the operator's page, recorded in the new run's folder `out`."""
+    torch.set_num_threads(1)
+    plan = Plan(checkpoint=DEMO, guard=Guard.load(DEMO_FOLDER / "guard.yaml"), on_alarm="handoff", workers=0)
+    jobs = [Job(scene.name, scene) for scene in SCENES]
+    return play_and_record(jobs, plan, out, {"suite": DEMO, "checkpoint": DEMO}, listener, port=port)
+
+
 class Demo:
+    """Guarded episodes of the demo's policy, and the two of them that are worth showing."""
+
     def __init__(self) -> None:
         check_libraries()
         # A second thread only slows a model this small.
@@ -66,10 +78,6 @@ class Demo:
         )
         return [attempt.video_frames for attempt in attempts]
 
-    def episodes_with(self, operator: Operator) -> Iterator[Episode]:
-        plan = replace(self._plan, on_alarm="handoff")
-        return self._play(plan, self._policy, [Job(scene.name, scene) for scene in SCENES], operator=operator)
-
     def summary(self) -> str:
         stopped = sum(episode.outcome is Outcome.STOPPED for episode in self._played)
         text = f"The guard's callback stopped {stopped} of {len(self._played)} episodes."
@@ -79,16 +87,9 @@ class Demo:
             text += f" It caught a failure at step {step} of {len(failure)}, saving {saved:.0%}."
         return text
 
-    def _play(
-        self,
-        plan: Plan,
-        policy: Policy,
-        jobs: list[Job],
-        watch: Watch | None = None,
-        operator: Operator | None = None,
-    ) -> Iterator[Episode]:
+    def _play(self, plan: Plan, policy: Policy, jobs: list[Job], watch: Watch) -> Iterator[Episode]:
         waiting = iter(jobs)
-        loop = Loop(plan, policy, lambda previous: next(waiting, None), operator=operator, watch=watch)
+        loop = Loop(plan, policy, lambda previous: next(waiting, None), watch=watch)
         for result in loop.play([Worker(SimulatorSwitcher(plan.sensors, None))]):
             if result.episode.error:
                 raise SetupError(f"{result.episode.error}. `vla-guard doctor` may say why.")

@@ -58,10 +58,15 @@ class BrowserOperator:
         if self.board.ending is None:
             self.board.end("success" if success else "failure")
 
+    def wait_to_play_again(self) -> None:
+        """Offer the person the button "Play again", and wait until they press it."""
+        self._fleet.may_go_on.clear()
+        self._fleet.may_go_on.wait()
+
     def close(self, farewell: str = "The run is over") -> None:
         """Stop serving the page, which is left showing `farewell`."""
-        self._fleet.farewell = self._fleet.farewell or farewell
-        if self.opened.is_set():
+        self._fleet.farewell = farewell
+        if self.opened.is_set() and self._thread.is_alive():
             time.sleep(FAREWELL)
         self._server.should_exit = True
         self._thread.join()
@@ -78,13 +83,16 @@ class _OneRobot:
 
     def __init__(self, board: Switchboard) -> None:
         self.farewell: str | None = None
+        self.may_go_on = threading.Event()
+        self.may_go_on.set()
         self._boards = {"robot": board}
 
     def boards(self) -> dict[str, Switchboard]:
         return self._boards
 
     def describe(self, key: str | None) -> dict[str, Any]:
-        return {"farewell": self.farewell}
+        return {"farewell": self.farewell, "offers_again": not self.may_go_on.is_set()}
 
     async def attend(self, key: str, page: object, message: dict[str, Any]) -> None:
-        pass
+        if "next" in message:
+            self.may_go_on.set()

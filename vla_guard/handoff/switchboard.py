@@ -50,6 +50,7 @@ class Switchboard:
         picture: The camera's latest.
         owner: The page that has control.
         number: Of the episode, from 1.
+        next_number: Of the episode after it.
         total: How many episodes there are, if that is known.
         steps_left: Of the policy's, if there is a limit.
         ending: How the episode ended, or None while it runs.
@@ -73,7 +74,7 @@ class Switchboard:
         self.situation: Situation | None = None
         self.picture: Picture = None
         self._stepped_at = self._shown_at = clock()
-        self.number = 0
+        self.number, self.next_number = 0, 1
         self.total: int | None = None
         self.steps_left: int | None = None
         self.ending: str | None = None
@@ -108,7 +109,7 @@ class Switchboard:
         with self._lock:
             before = self.situation
             if before is None or situation.episode is not before.episode:
-                self._begin()
+                self.begin()
                 before = None
             verdict = situation.verdict
             # A step that the policy had no part in renumbers the verdict, and scores nothing.
@@ -126,6 +127,21 @@ class Switchboard:
                 self.picture = np.array(situation.image)
             if situation.ending and self.ending is None:
                 self.end(situation.ending)
+
+    def begin(self) -> None:
+        """Turn to the next episode, which `show` does by itself."""
+        with self._lock:
+            if self.situation and self.situation.step and self.ending is None:
+                self.end("ended")
+            if self.situation is None or self.ending is not None:
+                self.number = self.next_number
+                self.next_number += 1
+            if self._aborted:
+                self._no_abort_until = self._clock() + SECOND_ABORT
+            self.ending = self._request = self._scored = None
+            self._aborted = False
+            self._scores.clear()
+            self._give_to(None)
 
     def end(self, how: str) -> None:
         """Say how the episode ended. A second call puts the first right."""
@@ -228,15 +244,3 @@ class Switchboard:
         self._attended_at = self._clock()
         self._sticks = Sticks(len(self.situation.space.motion_axes) if self.situation else 0)
         self._grips: dict[str, bool] = {}
-
-    def _begin(self) -> None:
-        if self.situation and self.situation.step and self.ending is None:
-            self.end("ended")
-        if self.situation is None or self.ending is not None:
-            self.number += 1
-        if self._aborted:
-            self._no_abort_until = self._clock() + SECOND_ABORT
-        self.ending = self._request = self._scored = None
-        self._aborted = False
-        self._scores.clear()
-        self._give_to(None)

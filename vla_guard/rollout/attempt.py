@@ -11,7 +11,7 @@ from vla_guard.episodes.log import EpisodeLog
 from vla_guard.episodes.pictures import to_jpeg
 from vla_guard.episodes.record import Episode
 from vla_guard.guard import Guard
-from vla_guard.handoff import Control, Handoff, Operator, ScriptedOperator, Supervisor
+from vla_guard.handoff import Control, Handoff, Operator, ScriptedOperator, Situation, Supervisor
 from vla_guard.rollout.plan import Job, Plan
 from vla_guard.rollout.video import VideoFrame
 from vla_guard.sim.interface import Observation
@@ -61,7 +61,21 @@ class Attempt:
     def control(self) -> Control:
         return self._supervisor.control
 
+    @property
+    def steps_left(self) -> int:
+        """Until the episode runs out of steps."""
+        extra = min(self._assisted_steps, LIVE_EXTRA_STEPS) if self._plan.live else 0
+        return self._limit + extra - len(self)
+
+    def situation(self) -> Situation:
+        return self._supervisor.situation()._replace(image=self.observation.view)
+
+    def cut_short(self, ending: str) -> None:
+        """End the episode here, as stopped, for the reason `ending`."""
+        self._log.stop(ending)
+
     def wants_policy(self) -> bool:
+        """Take the operator's commands, and say whether the policy has control."""
         seen = self.observation
         if self._plan.frames:
             self._log.observe({}, seen.image)
@@ -85,8 +99,7 @@ class Attempt:
     def observe(self, observation: Observation) -> bool:
         """Take the simulator's answer, and say whether the episode goes on."""
         self.observation = observation
-        extra = min(self._assisted_steps, LIVE_EXTRA_STEPS) if self._plan.live else 0
-        if observation.success or len(self) >= self._limit + extra:
+        if observation.success or self.steps_left <= 0:
             self._film(len(self))
             return False
         return True
@@ -94,7 +107,7 @@ class Attempt:
     def episode(self, error: str | None = None) -> Episode:
         """The record so far. `error` says what crashed it, if anything did."""
         episode = self._log.finish(self.job.name, self.observation.success, error)
-        episode = replace(episode, scene=self.job.scene, suite=self.job.scene.suite)
+        episode = replace(episode, scene=self.job.scene, suite=self.job.scene.suite, step_limit=self._limit)
         recorded = self.job.recorded
         if recorded and episode.unaided:
             # A replay does not turn what a guard or a person did into the policy's own outcome.

@@ -1,6 +1,5 @@
 """Playing jobs into a run's folder, so that the same call again plays only what is missing."""
 
-import sys
 from collections.abc import Generator
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -9,29 +8,18 @@ from typing import Any
 from vla_guard.core.errors import InputError, SetupError, needs_extra
 from vla_guard.core.space import LIBERO
 from vla_guard.core.versions import installed
+from vla_guard.episodes.guard_copy import keep_guard
 from vla_guard.episodes.record import Episode
 from vla_guard.episodes.run_folder import RunFolder
+from vla_guard.evaluation.drift import DriftCheck
+from vla_guard.handoff.attendance import was_unattended
+from vla_guard.rollout.attended import AttendedRun
+from vla_guard.rollout.listener import RunListener
 from vla_guard.rollout.plan import Job, Plan, Result
 from vla_guard.rollout.playing import play
 
 # So many in a row means that something is broken, not unlucky.
 MAX_CRASHES_IN_A_ROW = 3
-
-
-class RunListener:
-    """Told how a run is going. The command line's shows a progress bar; this one says only what it must."""
-
-    def started(self, total: int, done: int) -> None:
-        """The run has `total` episodes, of which the folder holds `done` already."""
-
-    def finished(self, episode: Episode) -> None:
-        """An episode is over, and is written."""
-
-    def page_is_ready(self, url: str) -> None:
-        print(f"The operator's page: {url}", file=sys.stderr)
-
-    def note(self, text: str) -> None:
-        print(f"note: {text}", file=sys.stderr)
 
 
 def play_and_record(
@@ -58,17 +46,29 @@ def play_and_record(
         folder = None
         if out:
             folder = stack.enter_context(RunFolder(out, settings | _settings_of(plan), space=LIBERO))
-        done = folder.finished() if folder else {}
+        finished = folder.finished() if folder else {}
+        done = {name: episode for name, episode in finished.items() if not was_unattended(episode)}
         waiting = [job for job in jobs if str(job.name) not in done]
-        results = stack.enter_context(closing(_start(waiting, plan, listener, port, ray, stack)))
-        listener.started(len(jobs), len(jobs) - len(waiting))
+        played_before = len(jobs) - len(waiting)
+        results = _start(waiting, played_before, plan, listener, port, ray, stack)
+        stack.enter_context(closing(results))
+        listener.started(len(jobs), played_before)
+        drift = DriftCheck(plan.guard)
+        for episode in done.values():
+            drift.add_episode(episode)
         crashes = 0
         for episode, model, video in results:
             if folder:
                 folder.write(episode, model, video)
+                keep_guard(plan.guard, folder)
             episode.frames, episode.model = None, model
+            if was_unattended(episode):
+                continue
             done[str(episode.name)] = episode
             listener.finished(episode)
+            notice = drift.add_episode(episode)
+            if notice:
+                listener.note(notice)
             crashes = crashes + 1 if episode.error else 0
             if crashes == MAX_CRASHES_IN_A_ROW:
                 raise SetupError(f"{crashes} episodes in a row crashed. Mend the cause, then run this again.")
@@ -88,7 +88,13 @@ def _settings_of(plan: Plan) -> dict[str, Any]:
 
 
 def _start(
-    jobs: list[Job], plan: Plan, listener: RunListener, port: int, ray: str | None, stack: ExitStack
+    jobs: list[Job],
+    played_before: int,
+    plan: Plan,
+    listener: RunListener,
+    port: int,
+    ray: str | None,
+    stack: ExitStack,
 ) -> Generator[Result, None, None]:
     if ray:
         if plan.live:
@@ -106,4 +112,4 @@ def _start(
 
     operator = stack.enter_context(BrowserOperator(port))
     listener.page_is_ready(operator.url)
-    return play(jobs, plan, operator)
+    return AttendedRun(jobs, plan, operator, listener, played_before).results()

@@ -7,10 +7,10 @@ import uuid
 from dataclasses import replace
 
 from vla_guard.core.provenance import ModelIdentity
+from vla_guard.episodes.guard_copy import keep_guard
 from vla_guard.episodes.record import Episode, Outcome
 from vla_guard.episodes.run_folder import RunFolder
 from vla_guard.guard import Guard
-from vla_guard.rollout.guard_copy import keep_guard
 
 MAX_RECORDED_STEPS = 20_000
 _PER_STEP = ("actions", "entropy", "scores", "proposed", "intervention", "waiting", "frames")

@@ -17,6 +17,7 @@ from vla_guard.episodes.log import EpisodeLog
 from vla_guard.episodes.record import Episode
 from vla_guard.guard import Guard
 from vla_guard.handoff import Control, Handoff, Supervisor
+from vla_guard.handoff.attendance import was_steered
 from vla_guard.handoff.switchboard import Switchboard
 from vla_guard.serve.answers import Answer, AskPolicy, Caller, PassOn, Refuse, Replace, RequestError
 from vla_guard.serve.pauses import Pause, PauseAwareGuard, Rhythm
@@ -189,8 +190,7 @@ class Robot:
             return None
         log.stop(NO_OUTCOME)
         episode = log.finish(new_name(), False)
-        assert episode.intervention is not None and episode.waiting is not None
-        return episode if (episode.intervention & ~episode.waiting).any() else None
+        return episode if was_steered(episode) else None
 
     def settle(self, success: bool, *, by_client: bool) -> None:
         """Take the outcome. It clears no alarm, and a client that knows nothing of it goes no further."""

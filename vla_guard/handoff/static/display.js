@@ -70,6 +70,7 @@ function advice({ update, stalled }) {
     lines.push(`The policy has only ${robot.steps_left} steps left. Finish the task yourself: your steps do not count.`);
   }
   if (isHeld && stuck.length) lines.push(`No speed is known for ${stuck.join(", ")}. Declare the action space's speeds.`);
+  if (update.offers_again) lines.push("The run waits for you, and will play this episode again.");
   if (update.waits_for_next && !isHeld) {
     lines.push(`${update.marked ? "Set" : "Mark the outcome, set"} the scene up again, then press Next episode.`);
   } else if (update.served && !update.running) lines.push("The next episode begins with the robot's next request.");
@@ -140,6 +141,7 @@ function drawButtons({ update, stalled }) {
     element(id).disabled = isDisabled;
   }
   element("next").classList.toggle("due", update.marked === true);
+  element("again").hidden = !update.offers_again || Boolean(update.farewell);
   element("outcome").hidden = !update.served;
   element("attempt").hidden = !mustChoose;
   for (const part of document.querySelectorAll("[data-steering]")) part.hidden = !robot.can_steer;

@@ -46,6 +46,6 @@ function mark(success) {
 for (const id of Object.values(BUTTON_KEYS)) element(id).onclick = () => link.send({ request: id });
 element("success").onclick = () => mark(true);
 element("failure").onclick = () => mark(false);
-element("next").onclick = () => link.send({ next: true });
+element("next").onclick = element("again").onclick = () => link.send({ next: true });
 // What the mouse pressed gives up the focus, so that Space works the gripper and does not press it again.
 addEventListener("click", (event) => event.detail && event.target.closest("button, input")?.blur());
