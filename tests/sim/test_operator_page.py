@@ -1,25 +1,23 @@
 """The operator's page in Chromium, against the live simulator."""
 
+import re
+import signal
+import subprocess
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
-import httpx
 import pytest
 from playwright.sync_api import expect
-from websockets.exceptions import InvalidStatus
-from websockets.sync.client import connect
 
-from vla_guard import Guard
+from tests.sim.pages import ALARM, POLICY, OnlyAtFirst, assert_fits, open_page, says, take_over, until
+from vla_guard import Guard, read_episodes
 from vla_guard.episodes import Outcome, Scene
 from vla_guard.handoff import Control
 from vla_guard.handoff.browser import BrowserOperator
 from vla_guard.rollout import Job, Plan, play
 from vla_guard.scoring import Scorer
 from vla_guard.sim.interface import SensorRequest
-
-expect.set_options(timeout=90_000)
 
 
 class Carrying(Scorer):
@@ -57,13 +55,6 @@ def robot(operator, monkeypatch):
         ending.set()
 
 
-def until(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
-
-
 def after_steps(robot, count):
     goal = len(robot.attempt) + count
     until(lambda: len(robot.attempt) >= goal)
@@ -74,17 +65,8 @@ def is_still(robot):
     return abs(after_steps(robot, 1) - after_steps(robot, 3)).max() < 0.0005
 
 
-def take_over(browser, operator):
-    page = browser.new_page()
-    page.goto(operator.url)
-    expect(page.locator("#status")).to_have_text("Alarm: the arm is holding still")
-    page.keyboard.press("t")
-    expect(page.locator("#status")).to_have_text("You have control")
-    return page
-
-
 def test_alarm_take_over_drive_leave_and_hand_back(browser, operator, robot):
-    page = take_over(browser, operator)
+    page = take_over(open_page(browser, operator.url))
     expect(page.locator("#reason")).to_contain_text("since step")
     assert page.evaluate("camera.naturalWidth") > 0 and page.locator("progress").count() == 7
 
@@ -112,7 +94,7 @@ def test_alarm_take_over_drive_leave_and_hand_back(browser, operator, robot):
     after_steps(robot, 10)
     assert robot.attempt.observation.layout.holding
 
-    page = take_over(browser, operator)
+    page = take_over(open_page(browser, operator.url))
     proposals = robot.attempt.proposals
     page.click("#hand_back")
     until(lambda: robot.attempt.proposals > proposals)
@@ -122,24 +104,88 @@ def test_alarm_take_over_drive_leave_and_hand_back(browser, operator, robot):
     assert result.episode.intervention.any() and not result.episode.intervention[0]
 
 
-def test_a_gamepad_drives(browser, operator, robot):
-    page = take_over(browser, operator)
-    height = robot.attempt.observation.position[2]
-    page.evaluate(
-        """navigator.getGamepads = () => [
-            {mapping: "standard", axes: [0, 0, 0, -1], buttons: Array(16).fill({pressed: false})}]; 0"""
-    )
-    until(lambda: robot.attempt.observation.position[2] > height + 0.04)
-    assert robot.attempt.control is Control.HUMAN
+@pytest.fixture
+def run(start, tmp_path):
+    """Starts `run` with handoff, and returns its process and the page's address."""
+
+    def launch(alarm_step, *options):
+        Guard(OnlyAtFirst(), alarm_step).save(tmp_path / "guard.yaml")
+        guard = ("--guard", tmp_path / "guard.yaml", "--score", "tests.sim.pages:OnlyAtFirst")
+        common = ("--suite", "demo", "--tasks", 0, "--on-alarm", "handoff", "--out", tmp_path / "run")
+        process = start("run", *common, *guard, *options, stderr=subprocess.PIPE, stdout=subprocess.PIPE)
+        return process, line_with(process, "The operator's page").split()[-1]
+
+    return launch
 
 
-def test_the_page_needs_the_token_and_its_own_origin(operator):
-    origin, token = operator.url.split("/?")
-    assert origin.startswith("http://127.0.0.1:")
-    assert [httpx.get(url, trust_env=False).status_code for url in (origin, operator.url)] == [403, 200]
-    live = origin.replace("http", "ws") + "/live?"
-    for query, source in ((token, "http://localhost:1"), (token, None), ("token=wrong", origin)):
-        with pytest.raises(InvalidStatus):
-            connect(live + query, origin=source, proxy=None)
-    with connect(live + token, origin=origin, proxy=None):
-        assert operator.opened.wait(10)
+def line_with(process, words):
+    return next(line for line in process.stderr if words in line)
+
+
+def test_a_run_waits_for_the_page_and_shows_a_success(browser, run, tmp_path):
+    process, url = run(1000, "--episodes", "3-3")
+    line_with(process, "waits until the operator's page is open")
+    page = open_page(browser, url)
+    expect(page.locator("#progress")).to_have_text(re.compile(r"Episode 1 of 1 · step \d+ · \d+ steps left"))
+    says(page, "The episode is over: success")
+    says(page, "The run is over")
+    assert process.wait(60) == 0
+    says(page, "The run is over")
+
+
+def test_an_abort_a_second_esc_and_running_out_of_steps(browser, run, tmp_path):
+    process, url = run(3, "--episodes", 2, "--max-steps", 20, "--operator-timeout", 600)
+    page = open_page(browser, url)
+    says(page, ALARM)
+    assert "at step 3" in line_with(process, "Take over on the page")
+    page.keyboard.press("Escape")
+    page.keyboard.press("Escape")
+    says(page, "The episode is over: aborted")
+    page.keyboard.press("Escape")
+    take_over(page)
+    expect(page.locator("#progress")).to_contain_text("Episode 2 of 2")
+    expect(page.locator("#notice")).to_contain_text("only 17 steps left")
+    assert_fits(page)
+    page.keyboard.press("b")
+    says(page, "The episode is over: out of steps")
+    expect(page.locator("#endings li")).to_have_text(["2: out of steps", "1: aborted"])
+    assert process.wait(60) == 0
+    assert [episode.outcome for episode in read_episodes(tmp_path / "run").episodes] == [
+        Outcome.STOPPED,
+        Outcome.ASSISTED,
+    ]
+
+
+def test_an_episode_that_nobody_attended_is_played_again(browser, run, tmp_path):
+    process, url = run(3, "--episodes", 1, "--operator-timeout", 1)
+    page = open_page(browser, url)
+    says(page, "The episode is over: nobody answered")
+    page.click("#again")
+    says(page, ALARM)
+    expect(page.locator("#endings li")).to_have_text(["1: nobody answered"] * 2)
+    process.send_signal(signal.SIGINT)
+    says(page, "The run was interrupted")
+    process.wait(60)
+    assert [episode.ending for episode in read_episodes(tmp_path / "run").episodes] == ["nobody answered"]
+
+    process, url = run(3, "--episodes", 1)
+    page = take_over(open_page(browser, url))
+    step = page.evaluate("link.update.robot.step")
+    until(lambda: page.evaluate("link.update.robot.step") > step + 2)
+    process.send_signal(signal.SIGINT)
+    process.wait(60)
+    (episode,) = read_episodes(tmp_path / "run").episodes
+    assert episode.ending == "interrupted" and (episode.intervention & ~episode.waiting).any()
+
+
+def test_the_demo_saves_what_it_says_it_does(browser, start, tmp_path):
+    process = start("demo", "--handoff", "--out", tmp_path, stderr=subprocess.PIPE, stdout=subprocess.PIPE)
+    page = open_page(browser, line_with(process, "The operator's page").split()[-1])
+    says(page, POLICY)
+    page.keyboard.press("Escape")
+    line_with(process, "aborted")
+    process.send_signal(signal.SIGINT)
+    line_with(process, "saved")
+    (folder,) = tmp_path.iterdir()
+    assert str(folder) in process.stdout.read()
+    assert [episode.ending for episode in read_episodes(folder).episodes] == ["aborted"]

@@ -17,7 +17,7 @@ function make(tag, properties, ...children) {
 }
 
 function toned(made, tone) {
-  made.dataset.tone = tone;
+  if (made.dataset.tone !== tone) made.dataset.tone = tone;
   return made;
 }
 
@@ -149,6 +149,9 @@ function drawButtons({ update, stalled }) {
 
 function drawScore({ history, verdict }) {
   const canvas = element("chart");
+  const signature = JSON.stringify([history, verdict.threshold, verdict.alarm, canvas.clientWidth, canvas.clientHeight]);
+  if (canvas.signature === signature) return;
+  canvas.signature = signature;
   canvas.width = canvas.clientWidth * devicePixelRatio;
   canvas.height = canvas.clientHeight * devicePixelRatio;
   const pen = canvas.getContext("2d");
@@ -205,7 +208,8 @@ function drawKeys(controls, labels) {
     }),
   );
   for (const button of element("grippers").children) {
-    button.firstChild.data = `${button.name}: ${robot.closed[button.name] ? "closed" : "open"}`;
+    const words = `${button.name}: ${robot.closed[button.name] ? "closed" : "open"}`;
+    if (button.firstChild.data !== words) button.firstChild.data = words;
     button.disabled = !isDriving;
   }
 }
