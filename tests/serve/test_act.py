@@ -88,6 +88,12 @@ def test_a_refusal_says_how_to_go_on_and_a_new_instruction_clears_nothing(serve)
     assert statuses(client, 1) == [200]
 
 
+def test_an_empty_instruction_is_a_task_like_any_other(serve, model):
+    client, (expected,) = serve(), model.act([IMAGE], [""])
+    np.testing.assert_array_equal(json_numpy.loads(act(client, instruction="").text), expected.action)
+    assert client.post("/reset", json={"instruction": ""}).json() == {"ended": True}
+
+
 def test_an_unmodified_client_is_named_by_its_url(serve):
     client = serve()
     assert statuses(client, 3, path="/act?robot=left") == [200, 200, 409]
@@ -165,7 +171,7 @@ def test_reported_episodes_can_calibrate(serve, cli, tmp_path):
         (json_numpy.dumps({"image": IMAGE / 255, "instruction": TASK}), 400),
         (json_numpy.dumps({"image": IMAGE, "instruction": TASK}).replace("|u1", "|O"), 400),
         (json_numpy.dumps({"image": IMAGE, "instruction": TASK, "unnorm_key": "bridge_orig"}), 400),
-        (json_numpy.dumps({"image": IMAGE, "instruction": ""}), 400),
+        (json_numpy.dumps({"image": IMAGE, "instruction": 5}), 400),
         (json_numpy.dumps({"image": IMAGE, "instruction": TASK, "position": [1, 2]}), 400),
         (json_numpy.dumps({"image": IMAGE, "instruction": TASK, "joints": "straight"}), 400),
         (json_numpy.dumps({"image": IMAGE, "instruction": TASK, "signals": {"image": 1}}), 400),

@@ -14,9 +14,12 @@ if __name__ == "__main__":
     robot = open_simulator("demo", SensorRequest())
     instruction, seen = robot.reset(Scene("demo", int(task), int(seed), 0))
     with httpx.Client(trust_env=False, timeout=60) as client:
-        while not seen.success:
+        for _ in range(1500):
             reply = client.post(
                 url, content=json_numpy.dumps({"image": seen.image, "instruction": instruction})
             )
             seen = robot.step(to_executed(json_numpy.loads(reply.raise_for_status().text)))
+            if seen.success:
+                break
     robot.close()
+    sys.exit(not seen.success)

@@ -17,7 +17,7 @@ from vla_guard.episodes import Outcome
 
 ALARM_STEP = 4
 # A robot's name, its task and seed, and the key that the person taps with the axis that it moves.
-ROBOTS = [("left", 0, 3, "r", 2), ("right", 1, 4, "d", 1)]
+ROBOTS = [("left", 0, 3, "r", 2), ("right", 1, 101, "d", 1)]
 
 
 @pytest.fixture

@@ -61,7 +61,7 @@ class ModelPolicy:
 
     def read(self, body: Body, request: Request) -> Query:
         image = body.image()
-        instruction = body.text("instruction", required=True) or ""
+        instruction = body.instruction(required=True) or ""
         key = self._check_key(body.text("unnorm_key"))
         statistics = self._model.get_action_stats(key)
         space = self._guard.space

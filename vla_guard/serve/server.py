@@ -85,13 +85,13 @@ class Server:
         await self.robots.close()
 
     async def _reset(self, body: Body, request: Request) -> dict[str, Any]:
-        return {"ended": await self.robots.reset(body.caller(request), body.text("instruction"))}
+        return {"ended": await self.robots.reset(body.caller(request), body.instruction())}
 
     async def _outcome(self, body: Body, request: Request) -> dict[str, Any]:
         episode = await self.robots.outcome(
             body.caller(request),
             body.flag("success", required=True),
-            body.text("instruction"),
+            body.instruction(),
             body.whole_number("from_step"),
         )
         return {"episode": episode.name, "outcome": episode.outcome.value, "steps": len(episode)}

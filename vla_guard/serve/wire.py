@@ -50,12 +50,16 @@ class Body(NamedTuple):
         given = {name: self.fields.get(name) for name in ARM_STATE} | others
         return {name: decode_array(name, value) for name, value in given.items() if value is not None}
 
-    def text(self, name: str, required: bool = False) -> str | None:
+    def instruction(self, required: bool = False) -> str | None:
+        """It may be empty, which OpenVLA's own server takes as a task like any other."""
+        return self.text("instruction", required, shortest=0)
+
+    def text(self, name: str, required: bool = False, shortest: int = 1) -> str | None:
         value = self.fields.get(name)
         if value is None and not required:
             return None
-        if not isinstance(value, str) or not value.strip() or len(value) > MAX_TEXT:
-            raise HTTPException(400, f"{name} must be text of 1 to {MAX_TEXT} characters.")
+        if not isinstance(value, str) or len(value.strip()) < shortest or len(value) > MAX_TEXT:
+            raise HTTPException(400, f"{name} must be text of {shortest} to {MAX_TEXT} characters.")
         # JSON can spell half of a surrogate pair, which is not text and would crash the tokenizer.
         return value.encode(errors="replace").decode()
 
