@@ -12,15 +12,15 @@ from vla_guard.calibration.weights import Samples, Weights, maximise
 from vla_guard.core.actions import Array
 from vla_guard.core.step import TARGET, Trajectory
 from vla_guard.scoring import EvidenceScorer
-from vla_guard.scoring.clues import CLUES
+from vla_guard.scoring.clues import CLUES, ROUTE_CLUES
 
 NAME = "evidence"
 MEASURED_STATES = ("position", "joints")
 # With fewer, adjusting the weights loses as often as it gains.
 FAILURES_TO_ADJUST, SUCCESSES_TO_ADJUST = 12, 60
-FOLDS, ROUNDS = 5, 6
+FOLDS, ROUNDS = 5, 8
 # How strongly the weights are held to where they start. It is divided by the number of failures.
-STIFFNESS = 0.15
+STIFFNESS = 0.1
 # Of the successes, and of the failures. More would cost time and change little.
 MOST_SAMPLES = 300
 
@@ -43,7 +43,7 @@ class Inputs(NamedTuple):
     def clues(self) -> list[str]:
         """Those that it can measure."""
         unseen = {"empty_grasp": not self.width, "doubt": not self.entropy}
-        unseen |= dict.fromkeys(("off_route", "off_route_early", "drift"), not self.table.routes)
+        unseen |= dict.fromkeys(ROUTE_CLUES, not self.table.routes)
         return [clue for clue in CLUES if not unseen.get(clue)]
 
     @property

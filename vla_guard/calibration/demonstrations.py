@@ -10,12 +10,12 @@ from vla_guard.episodes import Data, as_dataset
 
 def read_demonstrations(data: Data, space: ActionSpace) -> list[Trajectory]:
     """The successful episodes of `data`, whose actions must move the arm as those of `space` do."""
-    dataset = as_dataset(data, None if space.assumed else space)
+    dataset = as_dataset(data, None if space.assumed else space, outcomes="success")
     if not dataset.action_space.moves_like(space):
         raise InputError(
             f"The demonstrations' actions, {dataset.action_space}, are not of the rollouts' kind, {space}."
         )
-    successes = [episode for episode in dataset.episodes if episode.success and len(episode) > 1]
+    successes = [episode for episode in dataset.unaided() if episode.success and len(episode) > 1]
     if not successes:
         raise InputError("None of the demonstrations is a success.")
     return dataset.trajectories(successes)

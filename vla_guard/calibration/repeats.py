@@ -13,8 +13,9 @@ import numpy as np
 from vla_guard.core.actions import Array
 from vla_guard.core.step import Trajectory
 
-# Episodes are compared at this many steps, spread over their task's median length.
-PROBES = 20
+# Episodes are compared at this many steps, spread over their task's median length. More lie beyond it,
+# for the episodes that stand still until then.
+PROBES, LATE_PROBES = 20, 12
 # Two episodes are alike at a step if their commands, and their summed commands, differ by less than
 # these multiples of the task's usual command,
 ALWAYS_THE_SAME = (0.03, 1.0)
@@ -71,7 +72,9 @@ class _Likeness:
 
     def __init__(self, trajectories: list[Trajectory], motion_axes: list[int]) -> None:
         lengths = np.array([len(trajectory) for trajectory in trajectories])
-        steps = np.linspace(0, np.median(lengths) - 1, PROBES).astype(int)
+        early = np.linspace(0, np.median(lengths) - 1, PROBES)
+        late = np.linspace(early[-1], lengths.max() - 1, LATE_PROBES + 1)[1:]
+        steps = np.unique(np.append(early, late).astype(int))
         probed = [
             (
                 actions.take(steps, axis=0, mode="clip"),
@@ -84,7 +87,9 @@ class _Likeness:
         sizes = np.linalg.norm(self._values, axis=-1)
         usual_command = sizes[:, 0].mean()
         self._telling = (sizes[:, 0] > MOVING * usual_command) & (steps < lengths[:, None])
-        peer_gaps = np.linalg.norm(self._values - np.roll(self._values, 1, axis=0), axis=-1)
+        # Repeats may well lie side by side in a file, so the pairs are drawn at random.
+        shuffled = self._values[np.random.default_rng(0).permutation(len(lengths))]
+        peer_gaps = np.linalg.norm(shuffled - np.roll(shuffled, 1, axis=0), axis=-1)
         peer_tolerance = np.array(SAME_AMONG_PEERS)[:, None] * np.median(peer_gaps, axis=0)
         self._tolerance = np.maximum(np.array(ALWAYS_THE_SAME)[:, None] * usual_command, peer_tolerance)
 

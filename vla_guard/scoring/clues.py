@@ -1,12 +1,13 @@
 """The clues that an episode is failing, for one step at a time and for whole episodes.
 
 None has a unit. Time is counted in T, the median length of a success, and mean(x, m) is a running mean
-of x that forgets in m * T steps. Speeds and commands are divided by their means over successes. d is
-the log of the distance from the task's nearest routes, about zero for a typical success.
+of x that forgets in m * T steps. Speeds and commands are divided by their means over successes. With
+L(x) = log((min(x, 1.3) + 0.1) / 0.3), which is about zero for a typical success:
 
-    off_route        d
-    off_route_early  d * remaining
-    drift            mean(d, 0.7)
+    off_route        L(distance from the task's nearest routes, whenever they were there)
+    off_schedule     L(that distance with the difference in time as one more coordinate)
+    off_early        off_schedule * remaining, as a late detour is more often made good
+    drift            mean(off_schedule, 0.7)
     remaining        the share of the task still to do; with no routes, exp(-distance commanded)
     lost_time        max(elapsed + remaining - 1, 0)
     stall            mean(exp(-speed / 0.5), 0.3)
@@ -15,8 +16,6 @@ the log of the distance from the task's nearest routes, about zero for a typical
     regrasp          log(1 + grasps that were let go within 0.2 T)
     empty_grasp      mean(gripper shut on nothing where the nearest routes' is not, 0.2)
     doubt            mean(entropy - 1, 0.1)
-
-The second is there because a detour near the goal is more often made good than an early one.
 """
 
 import math
@@ -30,10 +29,9 @@ from vla_guard.scoring.norms import WIDTH, Batch, Norms, magnitude
 from vla_guard.scoring.routes import Describer, Routes, Whereabouts
 from vla_guard.scoring.smoothing import newest_share, running_mean
 
+ROUTE_CLUES = ("off_route", "off_schedule", "off_early", "drift")
 CLUES = (
-    "off_route",
-    "off_route_early",
-    "drift",
+    *ROUTE_CLUES,
     "remaining",
     "lost_time",
     "stall",
@@ -50,8 +48,8 @@ NEAR, TYPICAL_DISTANCE, LOST = 0.1, 0.2, 1.3
 SLOW, IDLE = 0.5, 0.07
 # One jerk, however large, says little.
 LARGEST_CHANGE = 8.0
-# Past this value of d, an explanation counts the arm as off its routes.
-ASTRAY = 0.4
+# Past this value of off_route, an explanation counts the arm as off its routes.
+ASTRAY = 0.2
 # As a share of T.
 BRIEF_GRASP = 0.2
 
@@ -79,12 +77,13 @@ def measure(batch: Batch, norms: Norms, routes: Routes | None = None, hidden: Ar
     command = magnitude(batch.moves) / norms.command
     if routes:
         where = routes.locate_all(batch, hidden)
-        off_route = np.log((np.minimum(where.distance, LOST) + NEAR) / (TYPICAL_DISTANCE + NEAR))
-        drift = running_mean(off_route, share.drift)
+        distances = np.minimum([where.detour, where.distance], LOST)
+        off_route, off_schedule = np.log((distances + NEAR) / (TYPICAL_DISTANCE + NEAR))
+        drift = running_mean(off_schedule, share.drift)
         remaining = 1 - running_mean(1 - where.remaining, share.remaining)
         empty = batch.empty * (1 - where.empty)
     else:
-        off_route = drift = np.zeros(command.shape)
+        off_route = off_schedule = drift = np.zeros(command.shape)
         remaining = np.exp(-command.cumsum(axis=-1) / steps)
         empty = batch.empty
     elapsed = np.arange(1, command.shape[-1] + 1) / steps
@@ -94,7 +93,8 @@ def measure(batch: Batch, norms: Norms, routes: Routes | None = None, hidden: Ar
     doubt = running_mean(batch.entropy / norms.entropy - 1, share.doubt) if norms.entropy else batch.entropy
     clues = [
         off_route,
-        off_route * remaining,
+        off_schedule,
+        off_schedule * remaining,
         drift,
         remaining,
         np.maximum(elapsed + remaining - 1, 0),
@@ -115,8 +115,6 @@ class ClueTracker:
         steps: How many it has seen.
         typical_steps: T.
         brief_grasps: How many grasps were let go at once.
-        last_normal: For "empty_grasp", "stall" and "off_route", the value of `steps` just before
-            the latest stretch of that trouble began.
     """
 
     def __init__(self, norms: Norms, routes: Routes | None) -> None:
@@ -125,7 +123,7 @@ class ClueTracker:
         self._share = _shares(self.typical_steps)
         self._describer = Describer(self.typical_steps, len(norms.travel_axes), len(norms.gripper_axes))
         self.steps = self.brief_grasps = 0
-        self.last_normal = dict.fromkeys(("empty_grasp", "stall", "off_route"), 0)
+        self._last_normal = dict.fromkeys(("empty_grasp", "stall", "off_route"), 0)
         self._held_for = [0] * len(norms.gripper_axes)
         self._place: Vector = [0.0] * len(norms.travel_axes)
         self._move: Vector = []
@@ -146,7 +144,7 @@ class ClueTracker:
         change = min(math.dist(move, self._move or move) / norms.change, LARGEST_CHANGE)
         self._move = move
         speed = self._follow_arm(move, signals)
-        off_route, where = self._follow_routes(move, grips, command)
+        off_route, off_schedule, where = self._follow_routes(move, grips, command)
         self.steps += 1
 
         self._stall += share.stall * (math.exp(-speed / SLOW) - self._stall)
@@ -158,12 +156,13 @@ class ClueTracker:
         if norms.entropy and entropy:
             self._doubt += share.doubt * (sum(entropy) / len(entropy) / norms.entropy - 1 - self._doubt)
         if speed > SLOW:
-            self.last_normal["stall"] = self.steps
+            self._last_normal["stall"] = self.steps
         if off_route < ASTRAY:
-            self.last_normal["off_route"] = self.steps
+            self._last_normal["off_route"] = self.steps
         return [
             off_route,
-            off_route * where.remaining,
+            off_schedule,
+            off_schedule * where.remaining,
             self._drift,
             where.remaining,
             max(self.steps / self.typical_steps + where.remaining - 1, 0.0),
@@ -174,6 +173,10 @@ class ClueTracker:
             self._empty,
             self._doubt,
         ]
+
+    def lasting(self) -> dict[str, int]:
+        """The steps of the present "stall" and "off_route", and those since the last "empty_grasp" began."""
+        return {trouble: self.steps - step for trouble, step in self._last_normal.items()}
 
     def _follow_arm(self, move: Vector, signals: Signals) -> float:
         """Update the arm's place, and return its speed over the usual one."""
@@ -190,17 +193,18 @@ class ClueTracker:
         self._velocity = [mean + share * (step - mean) for mean, step in zip(velocity, shift)]
         return math.hypot(*self._velocity) / norms.speed
 
-    def _follow_routes(self, move: Vector, grips: Vector, command: float) -> tuple[float, Whereabouts]:
-        """How far off the routes the step is, and its whereabouts with `remaining` smoothed."""
+    def _follow_routes(self, move: Vector, grips: Vector, command: float) -> tuple[float, float, Whereabouts]:
+        """off_route, off_schedule, and the step's whereabouts with `remaining` smoothed."""
         if self._routes is None:
             self._travelled += command
-            return 0.0, Whereabouts(0.0, math.exp(-self._travelled / self.typical_steps), 0.0)
+            return 0.0, 0.0, Whereabouts(0.0, 0.0, math.exp(-self._travelled / self.typical_steps), 0.0)
         coordinates = self._describer.advance(self._place, move, grips, self.steps / self.typical_steps)
-        distance, remaining, empty = self._routes.locate(coordinates)
-        off_route = math.log((min(distance, LOST) + NEAR) / (TYPICAL_DISTANCE + NEAR))
-        self._drift += self._share.drift * (off_route - self._drift)
+        distance, detour, remaining, empty = self._routes.locate(coordinates)
+        off_route = math.log((min(detour, LOST) + NEAR) / (TYPICAL_DISTANCE + NEAR))
+        off_schedule = math.log((min(distance, LOST) + NEAR) / (TYPICAL_DISTANCE + NEAR))
+        self._drift += self._share.drift * (off_schedule - self._drift)
         self._progress += self._share.remaining * (1 - remaining - self._progress)
-        return off_route, Whereabouts(distance, 1 - self._progress, empty)
+        return off_route, off_schedule, Whereabouts(distance, detour, 1 - self._progress, empty)
 
     def _count_brief_grasps(self, grips: Vector) -> None:
         for gripper, grip in enumerate(grips):
@@ -213,7 +217,7 @@ class ClueTracker:
     def _follow_width(self, widths: Vector, expected: float) -> None:
         is_empty = any(width < limit for width, limit in zip(widths, self._norms.empty_widths))
         if is_empty and not self._was_empty:
-            self.last_normal["empty_grasp"] = self.steps - 1
+            self._last_normal["empty_grasp"] = self.steps - 1
         self._was_empty = is_empty
         self._empty += self._share.empty_grasp * (is_empty * (1 - expected) - self._empty)
 

@@ -12,14 +12,14 @@ import numpy as np
 from vla_guard.core.actions import Array
 from vla_guard.core.errors import InputError
 from vla_guard.core.step import LARGEST_VALUE, Trajectory, Vector
-from vla_guard.scoring.clues import CLUES, ClueTracker, measure
+from vla_guard.scoring.clues import CLUES, ROUTE_CLUES, ClueTracker, measure
 from vla_guard.scoring.norms import WIDTH, Norms
 from vla_guard.scoring.routes import Routes
 from vla_guard.scoring.scorer import Event, Explanation, Scorer
 
 # The clues as a person would group them.
 TROUBLES = {
-    "off route": ("off_route", "off_route_early", "drift"),
+    "off route": ROUTE_CLUES,
     "empty grasp": ("empty_grasp",),
     "stall": ("stall", "idle"),
     "lost time": ("remaining", "lost_time"),
@@ -29,6 +29,10 @@ TROUBLES = {
 }
 # Every episode has some of these two, and only the excess explains an alarm.
 _ORDINARY = {"remaining": 1.0, "stall": 0.2}
+# As a share of a typical success.
+_LONG_STALL = 0.25
+# Past this, time accounts for more of the distance from the routes than all else does.
+_MOSTLY_LATE = 0.35
 
 
 class EvidenceScorer(Scorer):
@@ -62,6 +66,10 @@ class EvidenceScorer(Scorer):
             task: given if isinstance(given, Routes) else Routes(**given)
             for task, given in (routes or {}).items()
         }
+        # Only a measured state has a size of its own, which the guard checks at each step.
+        known_size = 2 * len(norms.travel_axes) + len(norms.gripper_axes) + 1
+        if norms.state is None and any(len(each.centre) != known_size for each in self.routes.values()):
+            raise InputError("The routes were not made for actions with these axes.")
         self.dof = norms.dof
         self.needs_entropy = self.norms.entropy is not None
         self.signals = tuple(filter(None, (norms.state, WIDTH if self.norms.empty_widths else None)))
@@ -101,18 +109,25 @@ class EvidenceScorer(Scorer):
     def explain(self) -> Explanation:
         if self._tracker is None:
             return super().explain()
+        clues = dict(zip(CLUES, self._clues))
         excess = {
-            name: weight * max(clue - _ORDINARY.get(name, 0.0), 0.0)
-            for name, weight, clue in zip(CLUES, self._weights, self._clues)
+            name: self.weights.get(name, 0.0) * max(clue - _ORDINARY.get(name, 0.0), 0.0)
+            for name, clue in clues.items()
         }
         amounts = {trouble: sum(excess[name] for name in names) for trouble, names in TROUBLES.items()}
+        # An arm that stands still, or is on a route but late, is off the routes' schedule too.
+        lasting = self._tracker.lasting()
+        if lasting["stall"] > _LONG_STALL * self._tracker.typical_steps:
+            amounts["stall"] += amounts.pop("off route") + amounts.pop("lost time")
+        elif clues["off_schedule"] - clues["off_route"] > _MOSTLY_LATE:
+            amounts["lost time"] += amounts.pop("off route")
         # An arm that holds nothing soon leaves its routes too, and the operator needs to hear the cause.
         amounts["empty grasp"] *= 3
         return _in_words(max(amounts, key=amounts.__getitem__), self._tracker)
 
     def settings(self) -> dict[str, Any]:
         routes = {task: routes.settings() for task, routes in self.routes.items()}
-        return {"weights": self.weights, "norms": asdict(self.norms), "routes": routes}
+        return {"weights": dict(self.weights), "norms": asdict(self.norms), "routes": routes}
 
     def _task_routes(self) -> Routes | None:
         if not self.routes:
@@ -128,7 +143,7 @@ class EvidenceScorer(Scorer):
 
 
 def _in_words(trouble: str, tracker: ClueTracker) -> Explanation:
-    lasting = {name: max(tracker.steps - step, 1) for name, step in tracker.last_normal.items()}
+    lasting = {name: max(steps, 1) for name, steps in tracker.lasting().items()}
     if trouble == "empty grasp":
         return Event("the gripper closed on nothing", lasting["empty_grasp"])
     times = "once" if tracker.brief_grasps == 1 else f"{tracker.brief_grasps} times"
@@ -138,9 +153,7 @@ def _in_words(trouble: str, tracker: ClueTracker) -> Explanation:
             "the arm is off the routes that succeeded at this task", lasting["off_route"]
         ),
         "stall": Explanation("the arm is hardly moving", lasting["stall"]),
-        "lost time": Explanation(
-            f"the attempt is far behind after {tracker.steps} steps; successes take {usual}"
-        ),
+        "lost time": Explanation(f"the attempt is far behind successes, which take about {usual} steps"),
         "regrasp": Explanation(f"the gripper has closed and let go again {times}"),
         "jitter": Explanation("the commands keep jerking back and forth"),
         "doubt": Explanation("the policy is far less sure than in its successes"),

@@ -34,11 +34,13 @@ class Whereabouts(NamedTuple):
 
     Attributes:
         distance: To their nearest waypoints, in spreads.
+        detour: The same without the time coordinate.
         remaining: The share of their length that they still had to go from there.
         empty: The share of them whose gripper was shut on nothing there.
     """
 
     distance: Any
+    detour: Any
     remaining: Any
     empty: Any
 
@@ -68,6 +70,7 @@ class Routes:
         self.count = len(table)
         points = table[..., :-1].reshape(-1, len(centre))
         self._empty = table[..., -1].ravel()
+        self._times = points[:, -1].copy()
         self._starts = np.arange(self.count) * WAYPOINTS
         # |point - step|^2 = (-2 point, |point|^2) . (step, 1) + |step|^2
         self._matrix = np.vstack([-2 * points.T, (points**2).sum(axis=1)])
@@ -102,13 +105,14 @@ class Routes:
         nearest = squares.reshape(self.count, WAYPOINTS).argmin(axis=1) + self._starts
         neighbours = sorted(zip(squares[nearest].tolist(), nearest.tolist()))[:NEIGHBOURS]
         own_square = float(step @ step) - 1
-        distance = remaining = empty = 0.0
+        distance = detour = remaining = empty = 0.0
         for square, waypoint in neighbours:
             distance += abs(square + own_square) ** 0.5
+            detour += abs(square + own_square - (step.item(-2) - self._times.item(waypoint)) ** 2) ** 0.5
             remaining += 1 - waypoint % WAYPOINTS / (WAYPOINTS - 1)
             empty += self._empty.item(waypoint)
         count = len(neighbours)
-        return Whereabouts(distance / count, remaining / count, empty / count)
+        return Whereabouts(distance / count, detour / count, remaining / count, empty / count)
 
     def locate_all(self, batch: Batch, hidden: Array | None = None) -> Whereabouts:
         """For every step of a batch. Each result has shape (episodes, steps).
@@ -123,17 +127,22 @@ class Routes:
         if hidden is not None:
             squares[np.repeat(hidden, batch.lengths, axis=0)] = np.inf
         own_squares, rows = np.einsum("ij,ij->i", steps, steps), np.arange(len(steps))
-        totals, counts = np.zeros((3, len(steps))), np.zeros(len(steps))
+        totals, counts = np.zeros((len(Whereabouts._fields), len(steps))), np.zeros(len(steps))
         for _ in range(NEIGHBOURS):
             route = squares.argmin(axis=1)
-            square, waypoint = squares[rows, route], nearest[rows, route]
-            is_seen = np.isfinite(square)
-            totals[0] += np.sqrt(np.abs(np.where(is_seen, square + own_squares, 0)))
-            totals[1] += is_seen * (1 - waypoint / (WAYPOINTS - 1))
-            totals[2] += is_seen * self._empty[route * WAYPOINTS + waypoint]
+            is_seen = np.isfinite(squares[rows, route])
+            square = np.where(is_seen, squares[rows, route] + own_squares, 0)
+            waypoint = route * WAYPOINTS + nearest[rows, route]
+            neighbour = Whereabouts(
+                distance=np.sqrt(np.abs(square)),
+                detour=np.sqrt(np.abs(square - (steps[:, -1] - self._times[waypoint]) ** 2)),
+                remaining=1 - nearest[rows, route] / (WAYPOINTS - 1),
+                empty=self._empty[waypoint],
+            )
+            totals += is_seen * np.array(neighbour)
             counts += is_seen
             squares[rows, route] = np.inf
-        results = np.zeros((3, *played.shape))
+        results = np.zeros((len(totals), *played.shape))
         results[:, played] = totals / counts
         return Whereabouts(*results)
 
