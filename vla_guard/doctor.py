@@ -14,6 +14,7 @@ from vla_guard import openvla
 from vla_guard.core.errors import SetupError, VlaGuardError
 from vla_guard.core.versions import GOOD_MUJOCO, installed, mujoco_problem, transformers_problem
 from vla_guard.sim import libero_package
+from vla_guard.sim.graphics import check_robosuite
 from vla_guard.sim.suites import DEMO, SUITES, checkpoint_location
 from vla_guard.sim.trial import try_simulator
 
@@ -56,6 +57,11 @@ def examine(device: str | None = None, assets: Path | None = None) -> Iterator[F
         yield Finding("simulator", NOTE, 'Not installed. For run, replay and demo, run: pip install ".[sim]"')
         return
     yield _mujoco(mujoco)
+    try:
+        check_robosuite(installed("robosuite"))
+    except SetupError as error:
+        yield Finding("robosuite", PROBLEM, str(error))
+        return
     graphics = _graphics(gpu)
     yield graphics
     if graphics.status != PROBLEM:

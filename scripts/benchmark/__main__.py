@@ -4,7 +4,7 @@ import argparse
 import os
 from importlib import import_module
 
-PARTS = ("step", "calibration", "simulator", "model", "speculation", "commands", "gpu")
+PARTS = ("step", "calibration", "simulator", "model", "speculation", "commands", "proxy", "gpu")
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

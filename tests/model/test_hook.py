@@ -7,11 +7,15 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 
-from vla_guard import Guard, InputError, WindowScorer
+from vla_guard import Guard, InputError, WindowScorer, action_entropy
 from vla_guard.core.provenance import Provenance
 from vla_guard.openvla.stock import StockOpenVLA
+from vla_guard.policies.hook import read_rows
 from vla_guard.policies.identity import identify
+from vla_guard.policies.tokens import ActionTokens
 from vla_guard.scoring import FlipScorer
 
 
@@ -177,3 +181,19 @@ def test_the_official_class_never_gets_a_mask_that_it_would_leave_one_short(stoc
     }
     guard.wrap(stock).predict_action(**{**inputs, **padded})
     np.testing.assert_array_equal(guard.verdict.entropy, expected)
+
+
+@given(
+    seed=st.integers(0, 1000),
+    spread=st.sampled_from([0, 0.1, 5, 200]),
+    masked=st.integers(0, 255),
+    dtype=st.sampled_from([torch.float32, torch.bfloat16, torch.float16]),
+)
+def test_entropies_read_on_the_device_are_those_of_the_array_form(seed, spread, masked, dtype):
+    tokens = ActionTokens(end=300)
+    rows = (torch.randn(7, 320, generator=torch.Generator().manual_seed(seed)) * spread).to(dtype)
+    rows[seed % 7, tokens.start : tokens.start + masked] = -torch.inf
+    entropy, fault = read_rows(list(rows), torch.tensor([299] * 6 + [300]), tokens)
+    expected = action_entropy(rows[:, tokens.start : tokens.end].double().numpy())
+    np.testing.assert_allclose(entropy, expected, atol=1e-5, equal_nan=False)
+    assert "token 300 for axis 6" in fault

@@ -1,10 +1,12 @@
 """Reads the action-token logits out of an unmodified OpenVLA while it predicts."""
 
 import inspect
+import math
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -12,7 +14,7 @@ from vla_guard.core.actions import Array
 from vla_guard.core.errors import InputError
 from vla_guard.policies.identity import output_head
 from vla_guard.policies.tokens import ActionTokens, Prediction
-from vla_guard.scoring import action_entropy
+from vla_guard.scoring.entropy import action_entropy, tensor_entropy
 
 OFT_REFUSAL = (
     "OpenVLA-OFT is not supported: its regression head, not the token logits, makes the action, so their "
@@ -36,45 +38,67 @@ class LogitHook:
         if kwargs.get("action_head") is not None:
             raise InputError(OFT_REFUSAL)
         args, kwargs = _without_mask(args, kwargs)
-        rows: list[Tensor] = []
-        hidden_states: list[Tensor] = []
-        saw_image, sequences = False, 1
-
-        def on_logits(module: Any, inputs: Any, logits: Tensor) -> None:
-            nonlocal saw_image, sequences
-            saw_image, sequences = saw_image or logits.shape[1] > IMAGE_PATCHES, len(logits)
-            # A view would keep the whole prefill's logits alive, and show later edits to them.
-            rows.append(logits.detach()[0, -1].clone())
-            if features:
-                hidden_states.append(inputs[0].detach()[0, -1].clone())
-
-        def on_image(module: Any, inputs: Any, patches: Tensor) -> None:
-            nonlocal saw_image
-            saw_image = True
-
+        call = _CallRecord(features)
         with ExitStack() as attached:
-            attached.enter_context(output_head(self._model).register_forward_hook(on_logits))
+            attached.enter_context(output_head(self._model).register_forward_hook(call.on_logits))
             if hasattr(self._model, "vision_backbone"):
-                attached.enter_context(self._model.vision_backbone.register_forward_hook(on_image))
+                attached.enter_context(self._model.vision_backbone.register_forward_hook(call.on_image))
             generated = attached.enter_context(_generated_ids(self._model))
             action = self._model.predict_action(*args, **kwargs)
         if isinstance(action, tuple):
             raise InputError(OFT_REFUSAL)
-        fault = _call_fault(len(rows), sequences, len(action), saw_image)
+        fault = _call_fault(len(call.rows), call.sequences, len(action), call.saw_image)
         if fault:
             return Prediction(action, None, fault)
-        ids = generated[-1][0, -len(rows) :] if generated else torch.stack(rows).argmax(dim=1)
-        entropy, fault = read_rows(rows, ids, self._tokens)
-        mean_state = torch.stack(hidden_states).float().mean(dim=0).cpu().numpy() if features else None
+        ids = generated[-1][0, -len(action) :] if generated else torch.stack(call.rows).argmax(dim=1)
+        entropy, fault = read_rows(call.rows, ids, self._tokens)
+        mean_state = torch.stack(call.states).float().mean(dim=0).cpu().numpy() if features else None
         return Prediction(action, entropy, fault, mean_state)
 
 
+class _CallRecord:
+    """What the hooks see during one `predict_action`.
+
+    Attributes:
+        rows: For each call of the output head, the last position's logits.
+        states: The head's input there, if features were asked for.
+        sequences: How many sequences the head ran on.
+    """
+
+    def __init__(self, features: bool) -> None:
+        self.rows: list[Tensor] = []
+        self.states: list[Tensor] = []
+        self.sequences = 1
+        self.saw_image = False
+        self._features = features
+
+    def on_logits(self, module: Any, inputs: Any, logits: Tensor) -> None:
+        self.sequences, positions, _ = logits.shape
+        self.saw_image |= positions > IMAGE_PATCHES
+        # A view would keep the whole prefill's logits alive, and show later edits to them.
+        self.rows.append(logits.detach()[0, -1].clone())
+        if self._features:
+            self.states.append(inputs[0].detach()[0, -1].clone())
+
+    def on_image(self, module: Any, inputs: Any, patches: Tensor) -> None:
+        self.saw_image = True
+
+
 def read_rows(rows: list[Tensor], ids: Tensor, tokens: ActionTokens) -> tuple[Array, str | None]:
-    """The entropy of each row of logits and any fault in the chosen `ids`, in one copy to the host."""
+    """The entropies and any fault in the chosen tokens, in one copy to the host.
+
+    Args:
+        rows: For each axis, the logits of the whole vocabulary.
+        ids: The chosen tokens, shape (axes,).
+    """
     bins, dof = slice(tokens.start, tokens.end), len(rows)
-    # Joining half-precision logits with float32 ids promotes them all, and keeps the ids exact.
-    on_host = torch.cat([*(row[bins] for row in rows), ids.to(rows[0].device, torch.float32)]).cpu().numpy()
-    return action_entropy(on_host[:-dof].reshape(dof, -1)), tokens.fault(on_host[-dof:].tolist())
+    logits = torch.stack([row[bins] for row in rows])
+    # float32 holds the ids exactly.
+    on_host = torch.cat([tensor_entropy(logits), ids.to(logits.device, torch.float32)]).cpu().tolist()
+    nats, chosen = on_host[:dof], on_host[dof:]
+    # A NaN may only be a bin that was masked with -inf, which the slower form allows for.
+    entropy = action_entropy(logits) if math.isnan(sum(nats)) else np.array(nats)
+    return entropy, tokens.fault(chosen)
 
 
 def _without_mask(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:

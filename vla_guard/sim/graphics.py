@@ -36,7 +36,7 @@ def check_libraries() -> None:
         names = ", ".join(f"lib{name}" for name in missing)
         osmesa = " libosmesa6" if "OSMesa" in missing else ""
         raise SetupError(f"The simulator needs {names}. On Debian or Ubuntu, run: {INSTALL_COMMAND}{osmesa}")
-    _check_robosuite(installed("robosuite"))
+    check_robosuite(installed("robosuite"))
 
 
 def import_robosuite() -> None:
@@ -53,7 +53,7 @@ def import_robosuite() -> None:
     with needs_extra("sim"), _no_shared_log(), _egl_device(None):
         import robosuite
     # A clone on the path may be another release than the installed one.
-    _check_robosuite(robosuite.__version__)
+    check_robosuite(robosuite.__version__)
 
 
 def start_display(gpu: int | None) -> None:
@@ -108,7 +108,8 @@ def _candidates(egl: Any, gpu: int | None) -> list[int]:
     return sorted(range(len(devices)), key=lambda index: cuda_number(egl, devices[index]) != wanted)
 
 
-def _check_robosuite(version: str | None) -> None:
+def check_robosuite(version: str | None) -> None:
+    """robosuite 1.5 rewrote the robots and controllers that LIBERO builds on."""
     if version and not version.startswith("1.4."):
         raise SetupError(
             f"LIBERO needs robosuite 1.4, and this is {version}. Run: pip install robosuite==1.4.0"
