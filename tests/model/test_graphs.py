@@ -79,7 +79,7 @@ def test_out_of_memory_halves_the_batch_and_goes_on(model, plain, captures, monk
     assert [str(warning.message)[-2] for warning in said] == ["4", "2"]
     with pytest.warns(UserWarning, match="batches now hold"):
         assert model.warm_up(8) == 2
-    assert model.fast.ways == list(fast.FASTEST_FIRST)
+    assert not model.fast.failed_ways
 
 
 def test_no_memory_for_one_row_is_a_setup_error(model, inputs, captures, monkeypatch):

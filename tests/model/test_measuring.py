@@ -28,5 +28,12 @@ def test_a_wrong_fast_path_is_reported(monkeypatch):
     monkeypatch.setattr(fast, "run_layer", lambda layer, hidden, *others: run_layer(layer, -hidden, *others))
     with pytest.warns(UserWarning, match="off the plain path"):
         found = measuring.measure(device="cpu", rounds=1)
-    assert found.failed_ways == ["speculative static cache", "static cache"]
+    assert sorted(found.failed_ways) == ["speculative static cache", "static cache"]
     assert {timing.way for timing in found.timings[1:]} == {"plain path"}
+
+
+def test_the_command_prints_each_case_beside_stock(cli):
+    result = cli("benchmark", "--device", "cpu", "--rounds", 1)
+    assert result.status == 0 and "stock OpenVLA" in result.out and "Passed: speculative" in result.out
+    assert len(cli("benchmark", "--checkpoint", "demo", "--rounds", 1, "--json").json["timings"]) == 6
+    assert "no CUDA GPU" in cli("benchmark", "--device", "cuda:99").err

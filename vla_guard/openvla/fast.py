@@ -31,6 +31,8 @@ TRIAL_ROWS, TRIAL_WIDTH = 2, 12
 GPU_DRAFT_SIZE, CPU_DRAFT_SIZE = 32, 8
 # A layer is compiled for a handful of cases, which can pass PyTorch's default limit of 8.
 COMPILATION_LIMIT = 32
+# Earlier releases would compile each of the 32 layers anew.
+FIRST_TORCH_THAT_SHARES_COMPILATIONS = "2.5"
 
 
 class Way(NamedTuple):
@@ -77,12 +79,15 @@ class FastDecoder:
 
     Attributes:
         ways: The ways that have not failed here, the fastest first.
+        failed_ways: Those that could not be built, or failed the self-check.
         batch_limit: The most rows in one pass, or None for no limit. Running out of memory halves it.
         latest: What served the latest rows, or None if it was the plain path.
     """
 
     def __init__(self, network: Network, tokens: ActionTokens) -> None:
-        self.ways = list(FASTEST_FIRST)
+        can_compile = torch.__version__ >= FIRST_TORCH_THAT_SHARES_COMPILATIONS
+        self.ways = [way for way in FASTEST_FIRST if can_compile or not way.compiled]
+        self.failed_ways: list[Way] = []
         self.batch_limit: int | None = None
         self.latest: CheckedRunner | None = None
         self._network = network
@@ -92,10 +97,6 @@ class FastDecoder:
         self._built_for: tuple[int, int] | None = None
         # Graphs share their buffers, so two threads must take turns.
         self._lock = threading.Lock()
-
-    @property
-    def failed_ways(self) -> list[Way]:
-        return [way for way in FASTEST_FIRST if way not in self.ways]
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy of the model builds its own graphs."""
@@ -226,6 +227,7 @@ class FastDecoder:
             cause = str(error).strip().partition("\n")[0] or type(error).__name__
             warnings.warn(f"Decoding by {way} is off, and a slower way is used: {cause}", stacklevel=2)
             self.ways.remove(way)
+            self.failed_ways.append(way)
             # PyTorch cannot capture into a pool whose last capture failed.
             self._forget_runners()
             return False
