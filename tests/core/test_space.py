@@ -23,7 +23,8 @@ JOINTS = ActionSpace([*"abcde", "jaw"], absolute=True, grippers={"jaw": (100, 0)
 def spaces(draw):
     names = [f"axis {index}" for index in range(draw(st.integers(1, 14)))]
     grippers = draw(st.dictionaries(st.sampled_from(names), GRIPPERS, max_size=3))
-    return ActionSpace(names, absolute=draw(st.booleans()), grippers=grippers)
+    moves = [name for name in names if name not in grippers and draw(st.integers(0, 3)) == 3]
+    return ActionSpace(names, absolute=draw(st.booleans()), moves=moves, grippers=grippers)
 
 
 class Arm:
@@ -34,10 +35,11 @@ class Arm:
         self.execute(first)
 
     def execute(self, action):
-        motion = self.space.motion_axes
-        moved = self.state[motion] * (not self.space.absolute) + action[motion]
-        self.state = action.copy()
-        self.state[motion] = moved
+        space = self.space
+        is_move = [
+            name not in space.grippers and (name in space.moves or not space.absolute) for name in space.names
+        ]
+        self.state = np.where(is_move, self.state + action, action)
 
 
 def rig(space=None, alarm_at=np.inf):

@@ -125,7 +125,7 @@ def test_unnamed_targets_are_asked_about_with_the_outcomes(tmp_path):
 def test_a_base_that_takes_speeds_is_never_passed_off_as_targets(tmp_path):
     names = [*(f"arm_{name}" for name in SO_NAMES), "x.vel", "y.vel", "theta.vel"]
     root = save(tmp_path, [targets(0, 9, [5])], names, robot="lekiwi_client")
-    assert "['x.vel', 'y.vel', 'theta.vel'] are moves or speeds" in question(root)
+    assert read(root).space.hold(np.ones(9)).tolist() == [1] * 6 + [0] * 3
 
 
 def test_jittery_targets_are_not_taken_for_moves(tmp_path):

@@ -42,6 +42,7 @@ class ActionSpace:
     Args:
         names: One for each axis, in the action's order.
         absolute: True if the motion axes are targets (joint angles or a pose), False if they are moves.
+        moves: In an absolute space, the axes that are moves or speeds all the same, such as a base's wheels.
         grippers: For each gripper's axis, the commands `(open, closed)`. Values between them are allowed.
         speeds: For each motion axis, how far an operator moves it in one step at full stick.
         assumed: Set on the space that stands in when the user declared none.
@@ -59,6 +60,7 @@ class ActionSpace:
         names: Sequence[str],
         *,
         absolute: bool = False,
+        moves: Sequence[str] = (),
         grippers: Mapping[str, Sequence[float]] | None = None,
         speeds: Sequence[float] | None = None,
         assumed: bool = False,
@@ -70,6 +72,9 @@ class ActionSpace:
         self.grippers = _check_grippers(grippers or {}, self.names)
         self.gripper_axes = [self.names.index(name) for name in self.grippers]
         self.motion_axes = [axis for axis in range(self.dof) if axis not in self.gripper_axes]
+        self.moves = _check_moves(moves, [self.names[axis] for axis in self.motion_axes])
+        # Repeating a target holds its axis still, and so does a zero on any other motion axis.
+        self.target_axes = [a for a in self.motion_axes if absolute and self.names[a] not in self.moves]
         self.speeds = None if speeds is None else _check_speeds(speeds, len(self.motion_axes))
         self.assumed = assumed
 
@@ -116,8 +121,8 @@ class ActionSpace:
         """
         standard = np.array(actions, dtype=np.float64)
         if self.absolute:
-            targets = standard[:, self.motion_axes]
-            standard[:, self.motion_axes] = np.diff(targets, axis=0, prepend=targets[:1])
+            targets = standard[:, self.target_axes]
+            standard[:, self.target_axes] = np.diff(targets, axis=0, prepend=targets[:1])
         for axis, gripper in zip(self.gripper_axes, self.grippers.values()):
             standard[:, axis] = self._standard_grip(gripper, standard[:, axis])
         return standard
@@ -125,9 +130,8 @@ class ActionSpace:
     def standardise_step(self, action: list[float], previous: list[float] | None) -> list[float]:
         """One row of `standardise`. `previous` is the action before, or None at an episode's start."""
         standard = list(action)
-        if self.absolute:
-            for axis in self.motion_axes:
-                standard[axis] -= (previous or action)[axis]
+        for axis in self.target_axes:
+            standard[axis] -= (previous or action)[axis]
         for axis, gripper in zip(self.gripper_axes, self.grippers.values()):
             standard[axis] = self._standard_grip(gripper, action[axis])
         return standard
@@ -155,8 +159,7 @@ class ActionSpace:
             grip: What to do with the gripper, or with several by name.
         """
         action = np.array(last, dtype=np.float64)
-        if not self.absolute:
-            action[self.motion_axes] = 0
+        action[[axis for axis in self.motion_axes if axis not in self.target_axes]] = 0
         if motion is not None:
             if np.shape(motion) != (len(self.motion_axes),):
                 raise InputError(
@@ -211,7 +214,8 @@ class ActionSpace:
 
     def moves_like(self, other: "ActionSpace") -> bool:
         """Whether the two differ in nothing but names, speeds and their grippers' units."""
-        return (self.dof, self.absolute, self.gripper_axes) == (other.dof, other.absolute, other.gripper_axes)
+        same_grippers = (self.dof, self.gripper_axes) == (other.dof, other.gripper_axes)
+        return same_grippers and (self.absolute, self.target_axes) == (other.absolute, other.target_axes)
 
     def means_the_same(self, other: "ActionSpace") -> bool:
         """Whether an action does the same in both."""
@@ -224,11 +228,17 @@ class ActionSpace:
             "absolute": self.absolute,
             "grippers": {name: list(gripper) for name, gripper in self.grippers.items()},
         }
+        if self.moves:
+            fields["moves"] = list(self.moves)
         if self.speeds:
             fields["speeds"] = list(self.speeds)
         if self.assumed:
             fields["assumed"] = True
         return fields
+
+    def replace(self, **changes: Any) -> "ActionSpace":
+        """A declared space like this one, with other values for some of the constructor's arguments."""
+        return ActionSpace(**self.as_dict() | {"assumed": False} | changes)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, ActionSpace) and self.as_dict() == other.as_dict()
@@ -238,7 +248,8 @@ class ActionSpace:
 
     def __repr__(self) -> str:
         grippers = {name: tuple(gripper) for name, gripper in self.grippers.items()}
-        return f"ActionSpace({list(self.names)}, absolute={self.absolute}, grippers={grippers})"
+        moves = f", moves={list(self.moves)}" if self.moves else ""
+        return f"ActionSpace({list(self.names)}, absolute={self.absolute}{moves}, grippers={grippers})"
 
     def _standard_grip(self, gripper: Gripper, command: Any) -> Any:
         standard = gripper.standardise(command)
@@ -303,6 +314,12 @@ def _check_grippers(grippers: Mapping[str, Sequence[float]], names: tuple[str, .
             raise InputError(f"The gripper {name!r} needs different, finite commands for open and closed.")
         checked[name] = gripper
     return {name: checked[name] for name in names if name in checked}
+
+
+def _check_moves(moves: Sequence[str], motion_names: list[str]) -> tuple[str, ...]:
+    if not isinstance(moves, list | tuple) or not all(name in motion_names for name in moves):
+        raise InputError(f"moves must be a list of some of the motion axes: {', '.join(motion_names)}.")
+    return tuple(name for name in motion_names if name in moves)
 
 
 def _check_speeds(speeds: Sequence[float], motion_axes: int) -> tuple[float, ...]:

@@ -35,9 +35,9 @@ def as_space(space: SpaceLike | None) -> ActionSpace | None:
 
 def space_from_dict(fields: Any) -> ActionSpace:
     """The inverse of `ActionSpace.as_dict`."""
-    known = ("names", "absolute", "grippers", "speeds", "assumed")
+    known = ("names", "absolute", "moves", "grippers", "speeds", "assumed")
     if not isinstance(fields, dict) or "names" not in fields:
-        raise InputError("An action space needs `names`, and may have `absolute`, `grippers` and `speeds`.")
+        raise InputError("An action space needs `names`, with one for each axis.")
     for name in fields:
         if name not in known:
             raise InputError(f"An action space has no field {name!r}, only: {', '.join(known[:-1])}.")

@@ -69,6 +69,7 @@ def find_space(actions: Axes, states: Axes | None, robot: str | None) -> Finding
     motion = [name for name in actions.names if name not in grippers]
     absolute, doubt = _is_absolute(actions.select(motion), actions.names, states)
     doubts += [doubt] if doubt else []
+    moves = [name for name in motion if absolute and _kind_by_name(name) == "move"]
 
     usual = [known for known in KNOWN_GRIPPERS if known.absolute == absolute]
     known = next((known for known in usual if re.search(known.robot, (robot or "").lower())), None)
@@ -76,7 +77,7 @@ def find_space(actions: Axes, states: Axes | None, robot: str | None) -> Finding
     for name in grippers:
         ends[name], doubt = _gripper_ends(actions.select([name]), states, known, len(grippers) == 1)
         doubts += [doubt] if doubt else []
-    return Finding(ActionSpace(actions.names, absolute=absolute, grippers=ends), doubts)
+    return Finding(ActionSpace(actions.names, absolute=absolute, moves=moves, grippers=ends), doubts)
 
 
 def ask_for_space(finding: Finding, actions: Axes) -> str:
@@ -91,6 +92,7 @@ def ask_for_space(finding: Finding, actions: Axes) -> str:
         f"Check this guess, and save it as {SPACE_FILE} in the data set, or pass it as --space FILE:",
         "",
         "# absolute: true for targets, false for moves. grippers: NAME: [open, closed].",
+        "# Where targets and speeds are mixed, it is true, and `moves` lists the speeds.",
         space_as_yaml(finding.space),
     ]
     return "\n".join(lines)
@@ -135,10 +137,9 @@ def _is_absolute(motion: Axes, all_names: list[str], states: Axes | None) -> tup
     if any(words(name) & _FORCE_WORDS for name in motion.names):
         return True, "Some axes are forces, which are neither targets nor moves."
     if targets and moves:
-        return len(targets) >= len(moves), (
-            f"{targets} are targets and {moves} are moves or speeds, and an action space is all one or the "
-            "other. As targets they can be scored, but `Handoff` would hold a speed, and not stop it."
-        )
+        # As on LeKiwi, whose arm takes targets and whose wheels take speeds.
+        all_named = len(targets) + len(moves) == len(motion.names) and all(map(_kind_by_name, moves))
+        return True, None if all_named else f"{targets} seem to be targets, and {moves} moves or speeds."
     # An idle joint shows nothing, nor does a rotation in another form than the state's.
     if targets and 2 * len(targets) >= len(moving) and not unmeasured:
         return True, None

@@ -64,4 +64,4 @@ def _in_guards_units(settings: Settings) -> ActionSpace | None:
     if wire is None or own is None or own.assumed or not own.moves_like(wire):
         return wire
     grippers = dict(zip(wire.grippers, own.grippers.values()))
-    return ActionSpace(wire.names, absolute=wire.absolute, grippers=grippers, speeds=wire.speeds)
+    return wire.replace(grippers=grippers)
