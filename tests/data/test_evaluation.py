@@ -23,8 +23,8 @@ def short_tuning():
         yield
 
 
-class Strangeness(Scorer):
-    """Knows its training episodes by heart: they score 0, and any other scores its first force."""
+class Memory(Scorer):
+    """Knows its training episodes by heart: they score 9, and any other scores its first force."""
 
     signals = ("force",)
 
@@ -39,7 +39,7 @@ class Strangeness(Scorer):
         pass
 
     def advance(self, action, entropy, force):
-        return 0.0 if force[0] in self.known else force[0]
+        return 9.0 if force[0] in self.known else force[0]
 
 
 def with_force(dataset):
@@ -137,14 +137,14 @@ def test_copies_count_once_and_siblings_stay_together():
 
 def test_no_fold_is_scored_by_what_was_trained_on_it():
     dataset = with_force(make_dataset(120, 30, tasks=1).without_entropy())
-    evaluation = evaluate(dataset, false_alarms=0.1, scores=[Strangeness])
+    evaluation = evaluate(dataset, false_alarms=0.1, scores=[Memory])
     scored, (suite,) = evaluation.scored, evaluation.results["suites"]
     assert not any(e.fingerprint in g.provenance.episodes for e, g in zip(scored.episodes, scored.guards))
-    # Had it learnt a fold's failures it would miss them, and had it learnt the successes that set its
-    # threshold, all others would alarm.
-    own = suite["methods"]["Strangeness"]
+    # Had it learnt a fold's successes they would all alarm, and had it learnt those that set its
+    # threshold, nothing would.
+    own = suite["methods"]["Memory"]
     assert own["recall"] == 1 and 0 < own["false_alarm_rate"] < 0.2
-    assert suite["paper"]["table"]["Strangeness"]["auroc"] == 1
+    assert suite["paper"]["table"]["Memory"]["auroc"] == 1
 
 
 def test_a_fixed_scores_threshold_comes_from_the_training_episodes():
