@@ -11,7 +11,7 @@ from scripts.synthetic import make_dataset
 from vla_guard import Guard, calibrate, evaluate
 from vla_guard.cli.playing import summarise
 from vla_guard.core.step import read_step
-from vla_guard.episodes import Dataset, Outcome
+from vla_guard.episodes import Dataset, Outcome, Scene
 from vla_guard.episodes.log import EpisodeLog
 from vla_guard.episodes.run_folder import RunFolder
 from vla_guard.evaluation.reasons import kind_of_reason
@@ -182,6 +182,28 @@ def test_the_page_can_be_read_cold_and_shows_text_as_text(measured, browser):
     page.fill("#search", "<img")
     assert HOSTILE in page.locator(".task").all_inner_texts() and HOSTILE in page.inner_text("#caption")
     assert (page.title(), troubles) == ("vla-guard report", [])
+
+
+def test_crashes_faults_and_hand_overs_are_all_shown(browser, tmp_path, guard, fresh, guarded):
+    at_once = play(guard, replace(fresh[0], name="-nan", actions=fresh[0].actions * np.nan), left_alone=False)
+    crashed = EpisodeLog("a task").finish("crashed", False, "the simulator died")
+    helped = replace(guarded[15], name="7", outcome=Outcome.ASSISTED, left_alone=False, success=True)
+    helped.intervention = np.arange(LIMIT) > helped.alarms[0].step
+    helped.scores = np.where(helped.intervention, np.nan, helped.scores)
+    helped.scene = Scene("demo", 0, 0, 0)
+    evaluation = evaluate(write_run(tmp_path / "my run", [at_once, crashed, helped], guard))
+    evaluation.write_report(tmp_path / "report.html")
+    assert evaluation.results["run"]["operator_episode_share"] == 1 / 2
+    page, troubles = open_page(browser, tmp_path / "report.html")
+    for result, words in (
+        ("stopped", "step 0: fault"),
+        ("crashed", "died"),
+        ("handed over", "and succeeded"),
+    ):
+        page.select_option("#filter", result)
+        assert words in page.inner_text("#detail")
+    assert page.locator("#chart .helped").count() == 1 and troubles == []
+    assert page.inner_text("#replay") == "vla-guard replay 'my run' --only 0"
 
 
 def test_the_study_fits_a_phone(browser, tmp_path, monkeypatch):

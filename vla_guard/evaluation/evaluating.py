@@ -12,6 +12,7 @@ from vla_guard.core.files import check_replaceable, write_atomically
 from vla_guard.core.provenance import ModelIdentity
 from vla_guard.core.space_file import SpaceLike
 from vla_guard.episodes import Data, Dataset, Episode, Outcome, as_dataset
+from vla_guard.episodes.guard_copy import GUARD_FILE
 from vla_guard.episodes.matching import match_guard
 from vla_guard.episodes.record import settle_left_alone
 from vla_guard.evaluation.comparison import Comparison
@@ -26,8 +27,6 @@ from vla_guard.evaluation.totals import describe_run, run_totals
 from vla_guard.guard import Guard
 from vla_guard.scoring.kinds import OwnScores
 
-# The copy of its guard that a run's folder keeps.
-RUN_GUARD = "guard.yaml"
 # The guard's measures, which stand at the top of the results. They are None with nothing to measure on.
 MEASURES = ("steps_saved", "false_alarm_rate", "recall", "alarm_step", "auroc", "auroc_truncated")
 
@@ -229,7 +228,7 @@ def _was_cut(episodes: list[Episode]) -> bool:
 def _guard_of_run(episodes: list[Episode]) -> Path | None:
     """The guard's file, if every episode comes from a run's folder that holds the same one."""
     sources = {episode.source for episode in episodes}
-    files = sorted(source / RUN_GUARD for source in sources if source and (source / RUN_GUARD).is_file())
+    files = sorted(source / GUARD_FILE for source in sources if source and (source / GUARD_FILE).is_file())
     all_guarded = all(episode.scores is not None for episode in episodes if len(episode))
     if all_guarded and len(files) == len(sources) and len({file.read_bytes() for file in files}) == 1:
         return files[0]

@@ -1,10 +1,12 @@
 """What there is to tell of each episode: its score, its evidence, and why it alarmed."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from vla_guard.core.actions import Array
+from vla_guard.core.errors import InputError
 from vla_guard.episodes.dataset import Dataset
 from vla_guard.episodes.matching import rule_for
 from vla_guard.episodes.record import Episode, Outcome
@@ -77,7 +79,9 @@ class Storyteller:
         story = Story(episode, episode.scores, None, alarms)
         before_help = _before_any_help(episode)
         if self._in_charge and len(before_help) and episode.outcome is not Outcome.CRASHED:
-            story.threshold, story.evidence = self._evidence(self._in_charge, before_help)
+            # An episode that ended in a fault may lack what the guard reads.
+            with suppress(InputError):
+                story.threshold, story.evidence = self._evidence(self._in_charge, before_help)
         if episode.alarms:
             story.threshold = episode.alarms[0].threshold
         if story.scores is not None and episode.alarms and episode.alarms[-1].step == len(episode):

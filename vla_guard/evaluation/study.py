@@ -64,10 +64,10 @@ class Study:
         self._seed = seed
         self._scores = scores
         self._progress = progress
-        self._methods = study_methods(dataset, scores, seed)
+        self.notes: list[str] = []
+        self._methods = self._readable(study_methods(dataset, scores, seed), list(families))
         self._papers: list[PaperStudy] = []
         self.sections: list[dict[str, Any]] = []
-        self.notes: list[str] = []
 
         suites = self._large_enough(list(families))
         comparisons = [self._study(suite, members) for suite, members in suites.items()]
@@ -102,7 +102,7 @@ class Study:
         return usable
 
     def _study(self, suite: str, episodes: list[Episode]) -> Comparison:
-        methods = self._readable(suite, episodes)
+        methods = self._readable(self._methods, episodes, suite)
         known_tasks = self._compare(
             f"{suite}, by initial state", episode_splits(episodes, self._families, self._seed), methods
         )
@@ -119,24 +119,31 @@ class Study:
         self.sections.append(section)
         return known_tasks
 
-    def _readable(self, suite: str, episodes: list[Episode]) -> dict[str, Method]:
-        """The methods that can read any of `episodes`, with a note on those that cannot read all."""
+    def _readable(
+        self, methods: dict[str, Method], episodes: list[Episode], suite: str | None = None
+    ) -> dict[str, Method]:
+        """The methods that can read any of `episodes`, which are one suite's or else all.
+
+        Notes name the others, and those that can read only a part of a suite.
+        """
         names_by_inputs = defaultdict(list)
-        for name, method in self._methods.items():
+        for name, method in methods.items():
             names_by_inputs[method.inputs].append(name)
         readable = set()
         for inputs, names in names_by_inputs.items():
-            count = sum(map(self._methods[names[0]].reads, episodes))
+            count = sum(map(methods[names[0]].reads, episodes))
             if count:
                 readable.update(names)
             if not count:
-                self.notes.append(f"{suite} has no {inputs}, so these are left out: {', '.join(names)}.")
-            elif count < len(episodes):
+                self.notes.append(
+                    f"{suite or 'The data'} has no {inputs}, so these are left out: {', '.join(names)}."
+                )
+            elif suite and count < len(episodes):
                 self.notes.append(
                     f"Only {count} of the {len(episodes)} episodes of {suite} have {inputs} at every step, "
                     f"so these are measured on those alone: {', '.join(names)}."
                 )
-        return {name: method for name, method in self._methods.items() if name in readable}
+        return {name: method for name, method in methods.items() if name in readable}
 
     def _compare(self, title: str, splits: list[Split], methods: dict[str, Method]) -> Comparison:
         guards = [

@@ -2,12 +2,17 @@
 
 import base64
 import math
+import re
+import shlex
+from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from vla_guard.core.actions import Array
+from vla_guard.episodes.record import Episode, Outcome
 from vla_guard.evaluation.progress import Progress, tracked
 from vla_guard.evaluation.reasons import count_reasons
 from vla_guard.evaluation.report.media import attach_media
@@ -30,6 +35,8 @@ def viewer_data(storyteller: Storyteller, folder: Path, progress: Progress | Non
         _describe(storyteller.tell(episode), points)
         for episode in tracked(episodes, "the report's episodes", progress)
     ]
+    for entry, command in zip(described, _replay_commands(episodes)):
+        entry["replay"] = command
     pairs = sorted(zip(episodes, described), key=lambda pair: PICTURE_ORDER.index(pair[1]["result"]))
     attach_media(pairs, folder)
     reasons = {
@@ -68,6 +75,23 @@ def _describe(story: Story, points: int) -> dict[str, Any]:
         edges = np.flatnonzero(np.diff(episode.intervention, prepend=False, append=False))
         entry["helped"] = edges.reshape(-1, 2).tolist()
     return entry
+
+
+def _replay_commands(episodes: list[Episode]) -> Iterator[str | None]:
+    """For each episode, the command that plays it again, if there is one."""
+    earlier: Counter[Path | None] = Counter()
+    for episode in episodes:
+        if episode.outcome is Outcome.CRASHED:
+            yield None
+            continue
+        # `--only` takes a number for a position, so only a name that begins with a letter can stand in it.
+        is_plain = re.fullmatch(r"[A-Za-z][\w./-]*", str(episode.name))
+        which = str(episode.name if is_plain else earlier[episode.source])
+        earlier[episode.source] += 1
+        if episode.source and episode.scene:
+            yield shlex.join(["vla-guard", "replay", episode.source.resolve().name, "--only", which])
+        else:
+            yield None
 
 
 def _extent(traces: list[Array]) -> tuple[float, float]:

@@ -4,7 +4,9 @@ const element = (id) => document.getElementById(id);
 const { axes, fullEntropy, episodes } = JSON.parse(element("data").textContent);
 
 // In pixels.
-const [LEFT, RIGHT, TITLE, SCORE_HEIGHT, EVIDENCE_HEIGHT, ENTROPY_ROW] = [52, 10, 22, 130, 32, 13];
+const [LEFT, RIGHT, GAP, TITLE, SCORE_HEIGHT, EVIDENCE_HEIGHT, ENTROPY_ROW] = [52, 10, 6, 22, 130, 32, 13];
+// Of an axis's name, only its last so many letters fit on the left.
+const LETTERS = 7;
 // A curve's byte is a level from 0 to this, or the next number for a step with no value.
 const TOP_LEVEL = 254;
 
@@ -66,16 +68,19 @@ function drawEvidence(episode, name, curve, top) {
   const bottom = top + TITLE + EVIDENCE_HEIGHT;
   const zero = bottom - shareOf(curve, 0) * EVIDENCE_HEIGHT;
   const line = outline(episode, curve, bottom, EVIDENCE_HEIGHT);
+  draw("rect", { class: "band", x: LEFT, y: top + GAP, width: plotWidth, height: bottom - top - GAP });
   draw("path", { class: "axis", d: `M${LEFT},${zero}h${plotWidth}` });
   draw("path", { class: "area", d: `${line}V${zero}H${xOf(episode, curve.stride - 1)}Z` });
   draw("path", { class: "evidence", d: line });
   label("0", LEFT - 6, zero + 4, "end");
-  const [title, values] = [label(name, LEFT, top + TITLE - 4), shares(curve)];
+  const [title, values] = [label(name, LEFT + 4, top + TITLE - 3), shares(curve)];
   readouts.push((step) => {
     const share = values[Math.floor(step / curve.stride)] ?? values.at(-1);
-    const value = curve.low + share * (curve.high - curve.low);
+    // A byte is too coarse for more digits than these.
+    const digit = 10 ** Math.ceil(Math.log10((curve.high - curve.low) / TOP_LEVEL));
+    const value = Math.round((curve.low + share * (curve.high - curve.low)) / digit) * digit;
     const isPastItsEnd = step > values.length * curve.stride;
-    title.textContent = isPastItsEnd ? name : `${name}: ${Number(value.toPrecision(2))}`;
+    title.textContent = isPastItsEnd ? name : `${name}: ${short(value)}`;
   });
   return bottom;
 }
@@ -83,7 +88,7 @@ function drawEvidence(episode, name, curve, top) {
 function drawEntropy(episode, top) {
   label(`entropy, strongest at ${fullEntropy.toFixed(1)} nats`, LEFT, top + TITLE - 6);
   const rowTop = (axis) => top + TITLE + axis * ENTROPY_ROW;
-  axes.forEach((name, axis) => label(name, LEFT - 6, rowTop(axis + 1) - 3, "end"));
+  axes.forEach((name, axis) => label(name.slice(-LETTERS), LEFT - 6, rowTop(axis + 1) - 3, "end"));
   shares(episode.entropy).forEach((share, index) => {
     const step = Math.floor(index / axes.length) * episode.entropy.stride;
     const x = xOf(episode, step);

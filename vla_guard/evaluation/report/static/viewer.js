@@ -34,6 +34,7 @@ function openEpisode(episode) {
   element("caption").textContent = `“${episode.task}”. ${outcomeOf(episode)}${quiet}`;
   const reasons = episode.alarms.map(([step, reason]) => make("p", `Alarm at step ${step}: ${reason}`));
   element("reasons").replaceChildren(...reasons);
+  element("replay").textContent = episode.replay ?? "";
   drawChart(episode);
   load(episode);
 }
@@ -57,7 +58,8 @@ function inOrder(one, other) {
   const [first, second] = [one[list.key], other[list.key]];
   // Episodes with no alarm come last, whichever way the steps are sorted.
   const missing = (first === null) - (second === null);
-  return missing || list.direction * natural(first, second) || natural(one.name, other.name);
+  const order = list.key === "alarmStep" ? first - second : natural(first, second);
+  return missing || list.direction * order || natural(one.name, other.name);
 }
 
 function refresh() {
