@@ -115,11 +115,13 @@ class FastDecoder:
                 return None
             while prompts:
                 rows = min(len(prompts), self.batch_limit or len(prompts))
-                part = partial(self._decode, prompts[:rows], pixel_values[:rows], dof, drafter, parts)
-                if not self._fits_memory(part, rows):
+                work = partial(self._decode, prompts[:rows], pixel_values[:rows], dof, drafter)
+                fitted, packed = self._within_memory(work, rows)
+                if not fitted:
                     continue
-                if self.latest is None:
+                if packed is None:
                     return None
+                parts.append(packed)
                 prompts, pixel_values = prompts[rows:], pixel_values[rows:]
         return torch.cat(parts)
 
@@ -129,10 +131,8 @@ class FastDecoder:
             rows = batch_size if self._can_serve() else 0
             while rows:
                 shape = Shape(rows, PROMPT_BUCKET, dof)
-                if self._fits_memory(partial(self._prepare_shape, shape, speculate), rows):
-                    rows -= 1
-                else:
-                    rows = min(batch_size, self.batch_limit or batch_size)
+                fitted, _ = self._within_memory(partial(self._prepare_shape, shape, speculate), rows)
+                rows = rows - 1 if fitted else min(batch_size, self.batch_limit or batch_size)
 
     def padded_rows(self, rows: int) -> int:
         """The size of the graph that serves a batch of `rows`."""
@@ -155,17 +155,16 @@ class FastDecoder:
         # A fast way never calls some modules, and a graph calls none, so a user's hook would not fire.
         return not any(module._forward_hooks or module._forward_pre_hooks for module in modules)
 
-    def _fits_memory(self, work: Callable[[], object], rows: int) -> bool:
-        """Do `work` on a batch of `rows`. If memory runs out, halve the limit and return False."""
+    def _within_memory(self, work: Callable[[], Tensor | None], rows: int) -> tuple[bool, Tensor | None]:
+        """Whether `work` on a batch of `rows` fitted the memory, and its result. If not, halve the limit."""
         try:
-            work()
-            return True
+            return True, work()
         except Exception as error:
             if not is_out_of_memory(error):
                 raise
         # Only out here is the traceback gone, and with it the tensors of the failed attempt.
         self._halve_the_batch(rows)
-        return False
+        return False, None
 
     def _halve_the_batch(self, rows: int) -> None:
         held = max([rows, *(shape.rows for way, shape in self._runners if way.graphed)])
@@ -179,22 +178,17 @@ class FastDecoder:
         warnings.warn(f"The GPU ran out of memory, so batches now hold {self.batch_limit}.", stacklevel=2)
 
     def _decode(
-        self,
-        prompts: list[list[int]],
-        pixel_values: Tensor,
-        dof: int,
-        drafter: Drafter | None,
-        results: list[Tensor],
-    ) -> None:
+        self, prompts: list[list[int]], pixel_values: Tensor, dof: int, drafter: Drafter | None
+    ) -> Tensor | None:
         shape = Shape(len(prompts), max(map(len, prompts)), dof)
         self.latest = runner = self._fastest_runner(shape, may_speculate=drafter is not None)
         if runner is None:
-            return
+            return None
         if runner.way.graphed:
             shape = runner.shape
         batch = make_batch(prompts, pixel_values, shape.rows, shape.width)
         decoding = runner.run(batch, drafter or Drafter(self._tokens))
-        results.append(decoding.packed[: len(prompts)])
+        return decoding.packed[: len(prompts)]
 
     def _fastest_runner(self, wanted: Shape, may_speculate: bool) -> CheckedRunner | None:
         may_graph = graphs.can_capture(self._network.device) and wanted.width <= LONGEST_GRAPHED_PROMPT

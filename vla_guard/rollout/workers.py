@@ -99,7 +99,8 @@ def _start(switcher: SimulatorSwitcher) -> None:
 
 def _exit_with_parent() -> None:
     """A killed parent would otherwise leave its simulators behind, with gigabytes each."""
-    if parent := multiprocessing.parent_process():
+    parent = multiprocessing.parent_process()
+    if parent:
         parent.join()
         os._exit(1)
 

@@ -1,5 +1,6 @@
 """The demo's scene, from robosuite's own assets: a Panda, two blocks and a plate."""
 
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,10 @@ PHYSICS_STEP = 0.005
 # The red block, the blue block and the plate each lie within `spread` metres of these, along x and y.
 HOMES = np.array([[-0.08, -0.08], [-0.08, 0.08], [0.04, 0.0]])
 SPREAD = 0.1
+# In metres: the least distance between any two of them, and how far a placed block is inside the plate's
+# edge and off its surface.
+LEAST_GAP = 0.095
+PLATE_MARGIN, HEIGHT_TOLERANCE = 0.01, 0.004
 
 
 class _Tabletop(SingleArmEnv):
@@ -88,7 +93,7 @@ class BlocksSimulator:
         self._arm.step(action)
         layout = self._layout()
         offset = layout.item - layout.destination
-        placed = np.hypot(*offset[:2]) < PLATE_RADIUS - 0.01 and abs(offset[2]) < 0.004
+        placed = np.hypot(*offset[:2]) < PLATE_RADIUS - PLATE_MARGIN and abs(offset[2]) < HEIGHT_TOLERANCE
         sensors, render = self.sensors, self._arm.render
         return Observation(
             position=self._arm.position,
@@ -105,7 +110,8 @@ class BlocksSimulator:
     def _place(self, rng: np.random.Generator) -> None:
         while True:
             *blocks, plate = HOMES + rng.uniform(-self._spread, self._spread, HOMES.shape)
-            if min(np.hypot(*(a - b)) for a, b in [blocks, (blocks[0], plate), (blocks[1], plate)]) > 0.095:
+            gaps = [np.hypot(*(one - other)) for one, other in combinations([*blocks, plate], 2)]
+            if min(gaps) > LEAST_GAP:
                 break
         sim = self._env.sim
         for block, xy in zip(self._env.blocks, blocks):

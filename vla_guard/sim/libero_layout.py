@@ -9,7 +9,16 @@ from vla_guard.core.actions import Array
 from vla_guard.handoff.layout import Grasp, Layout
 from vla_guard.sim.arm import Arm
 
-WIDEST_GRIP, RIM_DEPTH, GRIP_DEPTH = 0.074, 0.018, 0.03
+# All lengths are in metres. A wider item is pinched at its rim, this far inside it and this far down.
+WIDEST_GRIP = 0.074
+RIM_INSET, RIM_DEPTH = 0.012, 0.018
+# A narrower one is gripped this far below its top, where it is within this of its narrowest.
+GRIP_DEPTH, WIDTH_SLACK = 0.03, 0.008
+# How far above the receiver's rim an item's base is let go, and how far above it the item is carried.
+RELEASE_HEIGHTS = {"on": 0.002, "in": -0.05}
+CARRY_CLEARANCE = 0.05
+# An obstacle that reaches further than this into the hand costs no more.
+DEEPEST_OBSTACLE = 0.05
 YAWS = np.arange(12) * np.pi / 6
 _CORNERS = np.array(list(product((-1, 1), repeat=3)))
 # The open hand's underside, from the point between its fingertips: (along the fingers' line, across, up).
@@ -23,27 +32,27 @@ def pick_and_place(arm: Arm) -> Layout | None:
     """None for a task of any other form."""
     env = arm.env
     (relation, *names), *more_goals = env.parsed_problem["goal_state"]
-    if more_goals or relation not in ("on", "in") or names[0] not in env.objects_dict:
+    if more_goals or relation not in RELEASE_HEIGHTS or names[0] not in env.objects_dict:
         return None
     item, target = env.objects_dict[names[0]], names[1]
     model = env.sim.model._model
     roots = model.body_rootid[model.geom_bodyid]
-    solid = np.flatnonzero(
-        (model.geom_contype > 0) & (roots != model.body(env.robots[0].robot_model.root_body).id)
-    )
+    robot = model.body(env.robots[0].robot_model.root_body).id
+    solid = np.flatnonzero((model.geom_contype > 0) & (roots != robot))
     corners = _corners(env.sim, solid)
     own = roots[solid] == model.body(item.root_body).id
     points, centre = corners[own].reshape(-1, 3), arm.locate(item)
     above_base = centre[2] - points[:, 2].min()
 
     holder = env.object_sites_dict[target].parent_name if target in env.object_sites_dict else target
-    if not (receiver := env.get_object(holder)):
+    receiver = env.get_object(holder)
+    if not receiver:
         return None
     rim = corners[roots[solid] == model.body(receiver.root_body).id][..., 2].max()
     spot = env.object_states_dict[target].get_geom_state()["pos"]
-    destination = np.array([*spot[:2], rim + above_base + (0.002 if relation == "on" else -0.05)])
+    destination = np.array([*spot[:2], rim + above_base + RELEASE_HEIGHTS[relation]])
     grasps = _grasps(points, corners[~own].min(axis=1), corners[~own].max(axis=1))
-    return arm.layout(item, grasps, destination, carry_height=rim + above_base + 0.05)
+    return arm.layout(item, grasps, destination, carry_height=rim + above_base + CARRY_CLEARANCE)
 
 
 def _corners(sim: Any, geoms: Array) -> Array:
@@ -61,13 +70,19 @@ def _grasps(points: Array, lows: Array, highs: Array) -> list[Grasp]:
     grasps = []
     for yaw, line, width in zip(YAWS, lines, widths):
         if widths.min() > WIDEST_GRIP:
-            position = np.array([*(middle[:2] + line * (width / 2 - 0.012)), top - RIM_DEPTH])
-        elif width < widths.min() + 0.008:
+            position = np.array([*(middle[:2] + line * (width / 2 - RIM_INSET)), top - RIM_DEPTH])
+        elif width < widths.min() + WIDTH_SLACK:
             position = np.array([*middle[:2], max(top - GRIP_DEPTH, middle[2])])
         else:
             continue
-        hand = position + _HAND @ np.array([[*line, 0], [-line[1], line[0], 0], [0, 0, 1]])
-        over = ((hand[:, None, :2] > lows[:, :2]) & (hand[:, None, :2] < highs[:, :2])).all(axis=2)
-        blocked = np.where(over, highs[:, 2] - hand[:, 2:], 0).clip(0, 0.05).max(axis=1).sum()
-        grasps.append(Grasp(position, float(yaw), float(blocked)))
+        turn = np.array([[*line, 0], [-line[1], line[0], 0], [0, 0, 1]])
+        grasps.append(Grasp(position, float(yaw), _obstruction(position + _HAND @ turn, lows, highs)))
     return grasps
+
+
+def _obstruction(hand: Array, lows: Array, highs: Array) -> float:
+    """How far the boxes from `lows` to `highs` reach above the hand's points, summed over the points."""
+    seen_from_above = hand[:, None, :2]
+    over_a_box = ((seen_from_above > lows[:, :2]) & (seen_from_above < highs[:, :2])).all(axis=2)
+    depths = np.where(over_a_box, highs[:, 2] - hand[:, 2:], 0)
+    return float(depths.clip(0, DEEPEST_OBSTACLE).max(axis=1).sum())
