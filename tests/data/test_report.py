@@ -121,6 +121,8 @@ def test_another_guards_stops_are_not_this_ones_drift(guard, fresh):
 def test_alike_reasons_are_counted_together():
     reasons = ["the arm is stuck, since step 3", "the arm is stuck, since step 40 (a new task)"]
     assert set(map(kind_of_reason, reasons)) == {"the arm is stuck"}
+    late = "the attempt has taken 175 steps, which is longer than any success"
+    assert kind_of_reason(late) == "the attempt has taken longer than any success"
 
 
 @pytest.fixture(scope="module")

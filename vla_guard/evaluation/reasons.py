@@ -12,9 +12,13 @@ from vla_guard.episodes.record import Episode
 from vla_guard.guard import Guard
 
 NO_REASON = "the score is above its threshold"
-# The parts of a reason that belong to one episode: when, how often, on which axes, and any remark.
+# The parts of a reason that belong to one episode.
 _PARTICULARS = re.compile(
-    r",? (at|since|from|after) (step \d+|\d+ steps)|, mostly on [^,;]+| (once|\d+ times)|;.*| \([^)]*\)"
+    r",? (at|since|from) step \d+"  # when
+    r"| after \d+ steps| \d+ steps, which is"  # for how long
+    r"| (once|\d+ times)"  # how often
+    r"|, mostly on [^,;]+"  # on which axes
+    r"|;.*| \([^)]*\)"  # a remark
 )
 _NUMBER = re.compile(r"\b\d+(\.\d+)?\b")
 
