@@ -6,8 +6,9 @@ from hypothesis import strategies as st
 from vla_guard import Guard
 from vla_guard.handoff import Command, Control, Handoff, Request
 from vla_guard.handoff.sticks import MOTION_LIFETIME
-from vla_guard.handoff.switchboard import Switchboard
+from vla_guard.handoff.switchboard import SECOND_ABORT, Switchboard
 from vla_guard.scoring import TimerScorer
+from vla_guard.scoring.scorer import Explanation
 
 GRASPING = [0.5] * 6 + [1.0]
 DROPPING = [0.5] * 6 + [-1.0]
@@ -130,3 +131,44 @@ def test_a_stalled_link_stops_the_arm():
     _, rig = driven_from_a_page()
     rig.now += MOTION_LIFETIME
     assert rig.step() == HOLDING
+
+
+def test_a_released_key_adds_no_step_and_a_tap_is_one():
+    switchboard, rig = driven_from_a_page()
+    for position in (1, 0):
+        switchboard.receive("first", {"motion": [position, 0, 0, 0, 0, 0]})
+    assert rig.step() == HOLDING
+    for position in (-1, 0):
+        switchboard.receive("first", {"motion": [position, 0, 0, 0, 0, 0]})
+    rig.now += 1
+    assert [rig.step()[0], rig.step()[0]] == [-1, 0]
+
+
+def test_a_second_abort_only_pauses_the_next_episode():
+    switchboard, rig = driven_from_a_page()
+    switchboard.receive("first", {"request": "abort"})
+    assert rig.step() is None
+    rig.handoff.reset()
+    rig.step()
+    switchboard.receive("first", {"request": "abort"})
+    assert rig.step() == HOLDING
+    rig.now += SECOND_ABORT
+    switchboard.receive("first", {"request": "abort"})
+    assert rig.step() is None
+
+
+def test_a_reason_counts_the_persons_steps_too():
+    class LastTwo(TimerScorer):
+        def resume(self, steps):
+            self.reset()
+
+        def explain(self):
+            return Explanation("stuck", 2)
+
+    rig = Rig()
+    rig.handoff = Handoff(Guard(LastTwo(), 2), rig)
+    rig.alarmed()
+    for _ in range(10):
+        rig.step(Command(Request.TAKE_OVER, [0.1] * 6))
+    rig.step(Command(Request.HAND_BACK)), rig.step(), rig.step()
+    assert (rig.handoff.steps, rig.handoff.guard.verdict.reason) == (16, "stuck, since step 14")

@@ -334,6 +334,13 @@ def test_hold_then_the_person_then_the_policy(folder):
     assert (episode.intervention.tolist(), episode.waiting.tolist()) == ([0, 1, 1, 0], [0, 1, 0, 0])
 
 
+@pytest.mark.parametrize("caller", [UNNAMED, NAMED])
+def test_an_alarm_at_a_new_instructions_first_step_drops_nothing(caller):
+    rig = Rig(Guard(Size(), 0.5), "handoff")
+    rig.act(GRASP, caller)
+    assert rig.act(WILD, caller, OTHER_TASK).actions.tolist() == [HOLD]
+
+
 def test_a_long_chunk_carries_only_a_little_of_the_persons_motion():
     rig = Rig(Guard(Size(), 0.5), "handoff")
     rig.act(count=50)

@@ -13,6 +13,7 @@ from playwright.sync_api import expect
 from tests.sim.pages import ALARM, POLICY, OnlyAtFirst, assert_fits, open_page, says, take_over, until
 from vla_guard import Guard, read_episodes
 from vla_guard.episodes import Outcome, Scene
+from vla_guard.evaluation.totals import run_totals
 from vla_guard.handoff import Control
 from vla_guard.handoff.browser import BrowserOperator
 from vla_guard.rollout import Job, Plan, play
@@ -150,6 +151,8 @@ def test_an_abort_a_second_esc_and_running_out_of_steps(browser, run, tmp_path):
     says(page, "The episode is over: out of steps")
     expect(page.locator("#endings li")).to_have_text(["2: out of steps", "1: aborted"])
     assert process.wait(60) == 0
+    only_waited = read_episodes(tmp_path / "run").episodes[0]
+    assert only_waited.waiting.any() and not run_totals([only_waited])["operator_step_share"]
     assert [episode.outcome for episode in read_episodes(tmp_path / "run").episodes] == [
         Outcome.STOPPED,
         Outcome.ASSISTED,

@@ -7,6 +7,7 @@ one arm, which one alarm stops, until they prove to be two by asking at the same
 from collections import defaultdict
 
 from vla_guard.serve.answers import RequestError
+from vla_guard.serve.pauses import SHORTEST_PAUSE
 from vla_guard.serve.robot import Robot
 
 # When a new instruction has had this many steps and an older one none, the arm has moved on to it.
@@ -36,8 +37,12 @@ class Neighbours:
 
     def latched_beside(self, robot: Robot) -> Robot | None:
         """A latched robot that may be the same arm as `robot`."""
-        others = (other for other in self._others(robot) if other not in self._apart[robot])
-        return next((other for other in others if other.is_latched), None)
+        return next((other for other in self._same_arm(robot) if other.is_latched), None)
+
+    def just_before(self, robot: Robot, now: float) -> Robot | None:
+        """The one that asked last, a moment ago, and may be the same arm as `robot`."""
+        recent = [other for other in self._same_arm(robot) if now - other.answered_at < SHORTEST_PAUSE]
+        return max(recent, key=lambda other: other.answered_at, default=None)
 
     def current(self, now: float, gap: float) -> Robot | None:
         """The one that a request with no instruction is about.
@@ -61,6 +66,9 @@ class Neighbours:
         self._began_at.pop(robot, None)
         for other in self._apart.pop(robot, ()):
             self._apart[other].discard(robot)
+
+    def _same_arm(self, robot: Robot) -> list[Robot]:
+        return [other for other in self._others(robot) if other not in self._apart[robot]]
 
     def _others(self, robot: Robot) -> list[Robot]:
         return [other for other in self.robots.values() if other is not robot]

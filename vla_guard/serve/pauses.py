@@ -17,6 +17,8 @@ TIMES_USUAL = 5
 REMEMBERED_SILENCES = 15
 # The oldest readings give way beyond this many.
 MAX_READINGS = 8
+# A gripper that opens after fewer steps has carried nothing.
+SHORTEST_CARRY = 3
 
 
 class Pause(NamedTuple):
@@ -62,7 +64,7 @@ class PauseAwareGuard(Guard):
         super().reset(task)
         self._readings: list[Guard] = []
         self.first_alarm: str | None = None
-        self._was_closed = False
+        self._steps_closed = 0
         self._let_go_at: int | None = None
 
     def note_pause(self) -> None:
@@ -105,17 +107,15 @@ class PauseAwareGuard(Guard):
     def _follow_grip(self, step: Step, number: int) -> None:
         space = self.space or ActionSpace.assume(len(step.action))
         is_closed = any(space.closed(step.action).values())
-        if is_closed:
-            self._let_go_at = None
-        elif self._was_closed:
+        if not is_closed and self._steps_closed >= SHORTEST_CARRY:
             self._let_go_at = number
-        self._was_closed = is_closed
+        self._steps_closed = self._steps_closed + 1 if is_closed else 0
 
     def _with_doubt(self, reason: str) -> str:
         """No request says that the task is done, and a loop that runs on looks like one that fails."""
         if self._let_go_at is None or reason.startswith(FAULT):
             return reason
         return (
-            f"the loop has run on since the gripper let go at step {self._let_go_at}, so the task may be "
-            f"done already; if it is not, {reason}"
+            f"{reason}; or the task is done, and the loop has run on since the gripper let go at step "
+            f"{self._let_go_at}"
         )

@@ -85,6 +85,11 @@ class Robot:
         return 0 if self.task is None else self._supervisor.steps
 
     @property
+    def last_action(self) -> Array | None:
+        """The latest that it was sent in its episode, shape (dof,)."""
+        return None if self.task is None else self._supervisor.last_action
+
+    @property
     def is_latched(self) -> bool:
         """Whether the policy is locked out until a reset or a hand-back."""
         if self.task is None:
@@ -115,9 +120,8 @@ class Robot:
             self._supervisor.last_action = None
         return silence if (silence > self._settings.idle if resets else paused) else None
 
-    def begin(self, instruction: str, *, keep_grip: bool = False) -> None:
-        """Start an episode. With `keep_grip`, the arm is still under the last one's last command."""
-        last_action = self._supervisor.last_action if keep_grip else None
+    def begin(self, instruction: str, last_action: Array | None = None) -> None:
+        """Start an episode. `last_action` is the command that the arm is still under, if that is known."""
         self.task, self.outcome, self.pauses = instruction, None, []
         self.memory = {}
         self._fault, self._stand_down = None, False

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from vla_guard.core.actions import Array
 from vla_guard.core.space import ActionSpace
 from vla_guard.core.step import read_signals
 from vla_guard.core.tasks import task_key
@@ -262,11 +263,22 @@ class Robots:
             self._unnamed[caller.address].set_aside.discard(robot)
             pause = self._clock() - robot.answered_at
         if robot.is_next_episode(instruction, pause is not None):
-            keep_grip = robot.task is not None and pause is None
+            last_action = self._standing_command(robot) if pause is None else None
             await self._end(robot)
-            robot.begin(instruction, keep_grip=keep_grip)
+            robot.begin(instruction, last_action)
         elif pause is not None:
             robot.note_pause(pause)
+
+    def _standing_command(self, robot: Robot) -> Array | None:
+        """What the arm was last sent under its previous instruction, so that a pause now drops nothing."""
+        if robot.caller.name or robot.task is not None:
+            return robot.last_action
+        space = self.guard.space
+        # A neighbour may be another arm after all, which its target would move.
+        if space is None or space.absolute:
+            return None
+        previous = self._unnamed[robot.caller.address].just_before(robot, self._clock())
+        return previous.last_action if previous else None
 
     async def _settle(
         self, robot: Robot, success: bool, first_step: int | None, *, by_client: bool
