@@ -6,21 +6,25 @@ python -m scripts.serve_load [--requests 10000]
 import argparse
 import subprocess
 import sys
+import tempfile
 import time
 from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import httpx
 import numpy as np
 import psutil
 
+from vla_guard import Guard, WindowScorer
 from vla_guard.serve.wire import encode_array
-from vla_guard.sim.suites import DEMO_FOLDER
 
 CLIENTS, SCRIPT_LENGTH = 8, 125
+# On these random images, a window of entropies passes it late in most episodes.
+THRESHOLD = 0.4
 DAMAGE: list[dict[str, Any]] = [{"dtype": "|O"}, {"shape": [5, 5, 3]}, {"__numpy__": 7}]
 
 
@@ -45,9 +49,11 @@ def replies(url: str, requests: list[tuple[str, dict[str, Any]]]) -> list[tuple[
 
 
 @contextmanager
-def demo_server() -> Iterator[tuple[str, psutil.Process]]:
+def demo_server(folder: Path) -> Iterator[tuple[str, psutil.Process]]:
     command = [sys.executable, "-m", "vla_guard", "serve", "--checkpoint", "demo", "--port", "0"]
-    guard = ["--guard", str(DEMO_FOLDER / "guard.yaml")]
+    # Its score remembers every step of an episode, so one from another robot would show in each verdict.
+    Guard(WindowScorer(100), THRESHOLD).save(folder / "guard.yaml")
+    guard = ["--guard", str(folder / "guard.yaml")]
     with subprocess.Popen(command + guard, stdout=subprocess.PIPE, text=True) as server:
         try:
             assert server.stdout
@@ -63,7 +69,11 @@ def main() -> None:
     parser.add_argument("--requests", type=int, default=10_000)
     rounds = max(1, parser.parse_args().requests // (CLIENTS * SCRIPT_LENGTH))
     scripts = [script(client, SCRIPT_LENGTH) for client in range(CLIENTS)]
-    with demo_server() as (url, server), ThreadPoolExecutor(CLIENTS) as pool:
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        demo_server(Path(folder)) as (url, server),
+        ThreadPoolExecutor(CLIENTS) as pool,
+    ):
         alone = [replies(url, requests) for requests in scripts]
         print("Statuses in a round:", dict(Counter(status for answers in alone for status, _ in answers)))
         for done in range(1, rounds + 1):

@@ -16,6 +16,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule
 
 from vla_guard import ActionSpace, Guard, InputError, read_episodes
+from vla_guard.core.provenance import Provenance
 from vla_guard.core.space import BRIDGE, LIBERO
 from vla_guard.core.step import read_step
 from vla_guard.episodes import Outcome
@@ -96,17 +97,19 @@ class AnAlarmStays(RuleBasedStateMachine):
 
     def __init__(self):
         super().__init__()
+        self.locked = set()
         self.temporary = tempfile.TemporaryDirectory()
 
     def teardown(self):
+        for caller in list(self.locked):
+            self.request(caller, OTHER_TASK, GRASP, 1, 1, False)
         self.temporary.cleanup()
 
-    @initialize(on_alarm=st.sampled_from(["stop", "handoff"]), records=st.booleans())
-    def start(self, on_alarm, records):
-        self.rig = Rig(
-            Guard(Size(), 0.5), on_alarm, RunFolder(Path(self.temporary.name), {}) if records else None
-        )
-        self.locked = set()
+    @initialize(on_alarm=st.sampled_from(["stop", "handoff"]), first=CALLERS)
+    def start_with_one_alarmed(self, on_alarm, first):
+        self.rig = Rig(Guard(Size(), 0.5), on_alarm, RunFolder(Path(self.temporary.name), {}))
+        for action in (GRASP, WILD):
+            self.request(first, TASK, action, 1, 1, False)
 
     @rule(
         caller=CALLERS,
@@ -384,3 +387,14 @@ def test_handoff_guesses_no_hold_and_no_speed(space, missing):
 def test_the_robots_half_needs_no_model_or_simulator():
     code = "import sys, vla_guard.serve; assert not {'torch', 'mujoco', 'joblib'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_a_long_run_of_false_alarms_is_said():
+    provenance = Provenance(dof=7, successes=100, failures=20, method="size", false_alarms=0.05)
+    guard = Guard(Size(), 0.5, provenance=provenance)
+    rig = Rig(guard, "log")
+    for _ in range(30):
+        rig.act(WILD)
+        rig.press(success=True)
+        rig.reset()
+    assert rig.robots.drift.notice and rig.robots.describe(None)["notice"] == rig.robots.drift.notice

@@ -48,6 +48,7 @@ class PauseAwareGuard(Guard):
 
     Attributes:
         first_alarm: The reason of the episode's first, even if a person has cleared it.
+        largest_motion: The episode's largest command on any motion axis, in the user's units.
     """
 
     @classmethod
@@ -64,6 +65,7 @@ class PauseAwareGuard(Guard):
         super().reset(task)
         self._readings: list[Guard] = []
         self.first_alarm: str | None = None
+        self.largest_motion = 0.0
         self._steps_closed = 0
         self._let_go_at: int | None = None
 
@@ -92,7 +94,7 @@ class PauseAwareGuard(Guard):
         if verdict.alarm:
             verdict = verdict._replace(reason=last.reason or self._with_doubt(verdict.reason or ""))
         else:
-            self._follow_grip(step, verdict.step)
+            self._follow(step, verdict.step)
         self.verdict = verdict
         self.first_alarm = self.first_alarm or verdict.reason
         if verdict.alarm and not last.alarm and self.on_alarm:
@@ -104,8 +106,10 @@ class PauseAwareGuard(Guard):
         reading.reset(self.task)
         return reading
 
-    def _follow_grip(self, step: Step, number: int) -> None:
+    def _follow(self, step: Step, number: int) -> None:
         space = self.space or ActionSpace.assume(len(step.action))
+        sizes = [abs(step.action[axis]) for axis in space.motion_axes]
+        self.largest_motion = max([self.largest_motion, *sizes])
         is_closed = any(space.closed(step.action).values())
         if not is_closed and self._steps_closed >= SHORTEST_CARRY:
             self._let_go_at = number

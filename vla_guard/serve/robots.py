@@ -308,7 +308,10 @@ class Robots:
         alarm = robot.guard.first_alarm
         if robot.task is None or not robot.steps or robot.pauses or (alarm or "").startswith(FAULT):
             return
-        notice = self.drift.add(robot.task, alarm is not None, success if robot.was_left_alone else None)
+        own_success = success if robot.was_left_alone else None
+        notice = self.drift.add(
+            robot.task, alarm is not None, own_success, robot.guard.largest_motion or None
+        )
         if notice:
             self._in_background(self._say, notice)
 
