@@ -309,9 +309,7 @@ class Robots:
         if robot.task is None or not robot.steps or robot.pauses or (alarm or "").startswith(FAULT):
             return
         own_success = success if robot.was_left_alone else None
-        notice = self.drift.add(
-            robot.task, alarm is not None, own_success, robot.guard.largest_motion or None
-        )
+        notice = self.drift.add(robot.task, alarm is not None, own_success, robot.guard.largest_motion)
         if notice:
             self._in_background(self._say, notice)
 
