@@ -1,17 +1,30 @@
 """Recorded episodes replayed with the scripted operator, each under a guard calibrated on other episodes.
 
 python -m scripts.handoff_study DATA
+
+It needs the MuJoCo on which the episodes were recorded. Those that raise no alarm count as recorded.
 """
 
 import argparse
-from dataclasses import replace
 
-from sklearn.model_selection import StratifiedKFold
-
+from scripts.cross_validate import live_alarm, splits_by_start
 from vla_guard import calibrate, read_episodes
-from vla_guard.cli.playing import summarise
-from vla_guard.episodes.record import Episode, failed
+from vla_guard.calibration.alarms import NO_ALARM
+from vla_guard.episodes import Dataset, Episode
+from vla_guard.evaluation.totals import run_totals
 from vla_guard.rollout import Job, Plan, play
+
+
+def with_handoff(data: Dataset, method: str, workers: int | None) -> list[Episode]:
+    episodes = []
+    for train, test in splits_by_start(data, seed=0):
+        guard = calibrate(train, method=method).guard
+        alarmed = [episode for episode in test if live_alarm(guard, episode) != NO_ALARM]
+        episodes += [episode for episode in test if episode not in alarmed]
+        plan = Plan(guard=guard, on_alarm="handoff", operator="scripted", workers=workers)
+        jobs = [Job(episode.name, episode.scene, episode) for episode in alarmed if episode.scene]
+        episodes += [result.episode for result in play(jobs, plan)]
+    return episodes
 
 
 def main() -> None:
@@ -20,18 +33,12 @@ def main() -> None:
     parser.add_argument("--workers", type=int)
     args = parser.parse_args()
     data = read_episodes(args.data)
-    episodes = data.labelled()
-    labels = failed(episodes)
-    print(f"As recorded, the task was done in {1 - labels.mean():.1%}.")
+    print("| | Success | Episodes with the operator | Steps with the operator | Outcomes |")
+    print(f"| As recorded | {run_totals(data.labelled())['success_rate']:.1%} |")
     for method in ("auto", "timer"):
-        replayed: list[Episode] = []
-        for train, test in StratifiedKFold(5, shuffle=True, random_state=0).split(labels, labels):
-            guard = calibrate(replace(data, episodes=[episodes[i] for i in train]), method=method).guard
-            plan = Plan(guard=guard, on_alarm="handoff", operator="scripted", workers=args.workers)
-            jobs = [Job(e.name, e.scene, e) for e in (episodes[i] for i in test) if e.scene]
-            replayed += [result.episode for result in play(jobs, plan)]
-        print(f"With --method {method}:", flush=True)
-        summarise(replayed, as_json=False)
+        totals = run_totals(with_handoff(data, method, args.workers))
+        shares = (totals[key] for key in ("success_rate", "operator_episode_share", "operator_step_share"))
+        print(f"| {method} |", *(f"{share:.1%} |" for share in shares), totals["outcomes"], "|", flush=True)
 
 
 if __name__ == "__main__":

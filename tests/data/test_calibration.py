@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import roc_curve
 
-from scripts.cross_validate import actions_alone, array_alarm, live_alarm
+from scripts.cross_validate import Figures, actions_alone, array_alarm, live_alarm
 from scripts.synthetic import make_dataset, with_state, write_csv
 from vla_guard import Guard, InputError, WindowScorer, calibrate
 from vla_guard.calibration import with_false_alarms
@@ -180,6 +180,24 @@ def test_successes_of_a_guarded_run_teach_routes_and_set_no_threshold():
     rule = calibrate(Dataset([*free, *guarded, stopped])).guard.rules[0]
     assert len(rule.success_peaks) == 24
     assert sum(routes.count for routes in rule.scorer.inner.routes.values()) == 72
+
+
+@pytest.mark.parametrize("slowdown", [1, 2])
+def test_demonstrations_teach_routes_at_the_policys_tempo(cli, tmp_path, slowdown):
+    def slowed(episode):
+        actions = np.repeat(episode.actions, slowdown, axis=0) / ([slowdown] * 6 + [1])
+        return replace(episode, actions=actions, entropy=None)
+
+    # One rollout of each task is too few for routes of its own.
+    rollouts = [e for e in make_dataset(20, tasks=20).episodes if e.success]
+    shown = [slowed(e) for e in make_dataset(60, tasks=20, seed=1).episodes]
+    tables = [write_csv(rows, tmp_path / name) for rows, name in ((rollouts, "a.csv"), (shown, "b.csv"))]
+    assert calibrate(tables[0]).guard.rules[0].tasks is None
+    assert cli("calibrate", tables[0], "--demonstrations", tables[1], "--out", "guard.yaml").status == 0
+    guard, fresh = Guard.load("guard.yaml"), make_dataset(160, tasks=20, seed=2).episodes
+    assert len(guard.rules[0].tasks) == len(guard.rules[0].success_peaks) == 20
+    figures = Figures.of(fresh, (array_alarm(guard, episode) for episode in fresh))
+    assert figures.false_alarms <= 0.1 and figures.steps_saved > 0.5
 
 
 def test_the_rate_changes_without_the_episodes(cli, calibration):

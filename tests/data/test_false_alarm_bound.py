@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from scripts.cross_validate import array_alarm, splits_by_start
+from scripts.cross_validate import array_alarm, live_alarm, splits_by_start
 from scripts.real_episodes import with_near_repeats
 from scripts.synthetic import make_dataset, with_state
 from vla_guard import Guard, calibrate
@@ -190,6 +190,19 @@ def test_the_papers_score_takes_over_where_entropy_gives_failures_away():
     for episode in data.episodes:
         episode.entropy = episode.entropy * (1 if episode.success else 40)
     assert calibrate(data).chosen.name == "entropy"
+
+
+@pytest.mark.parametrize("shift", [0, 3])
+def test_features_are_used_only_if_they_help(shift, tmp_path):
+    data, rng = make_dataset(64, tasks=2).without_entropy(), np.random.default_rng(0)
+    for episode in data.episodes:
+        episode.signals = {"features": rng.normal(0 if episode.success else shift, 1, (len(episode), 32))}
+    result = calibrate(data)
+    assert "features" in {candidate.name for candidate in result.candidates}
+    assert (result.chosen.name == "features") == bool(shift)
+    result.guard.save(tmp_path / "guard.yaml")
+    failure = next(episode for episode in data.episodes if not episode.success)
+    assert live_alarm(Guard.load(tmp_path / "guard.yaml"), failure) == array_alarm(result.guard, failure)
 
 
 def test_choosing_among_many_scores_keeps_the_bound():

@@ -7,7 +7,7 @@ from pathlib import Path
 from vla_guard.calibration import paper_score
 from vla_guard.calibration.bounding import Candidate, bound, bound_with_deadline, with_rate
 from vla_guard.calibration.candidates import CandidateScore, as_given, own_score
-from vla_guard.calibration.choice import choose
+from vla_guard.calibration.choice import FAILURES_TO_CHOOSE, choose
 from vla_guard.calibration.default_score import fit_evidence, inputs_for_any_task, inputs_with_routes
 from vla_guard.calibration.demonstrations import read_demonstrations
 from vla_guard.calibration.provenance import describe_calibration
@@ -19,7 +19,7 @@ from vla_guard.core.space_file import SpaceLike
 from vla_guard.core.step import Trajectory
 from vla_guard.episodes import Data, Dataset, as_dataset
 from vla_guard.guard import Guard, Rule
-from vla_guard.scoring import Scorer, TimerScorer
+from vla_guard.scoring import FeatureScorer, Scorer, TimerScorer
 from vla_guard.scoring.kinds import BUILT_IN, OwnScores
 
 METHODS = ("auto", "paper", "entropy", "timer")
@@ -150,6 +150,10 @@ def _rivals(
 ) -> list[CandidateScore]:
     """The scores that may replace the default."""
     rivals = [own_score(scorer, records, successes_needed(rate), seed) for scorer in own]
+    can_spare_half = records.count_successes() >= 2 * successes_needed(rate)
+    can_spare_half &= bool(records.fair_failures.sum() >= 2 * FAILURES_TO_CHOOSE)
+    if can_spare_half and records.signals >= set(FeatureScorer.signals):
+        rivals.append(own_score(FeatureScorer(), records, successes_needed(rate), seed))
     if records.has_entropy:
         rivals += paper_score.candidates(records, rate, seed)
     else:

@@ -3,6 +3,7 @@
 from vla_guard.scoring.deadline import DeadlineScorer
 from vla_guard.scoring.entropy import action_entropy
 from vla_guard.scoring.evidence import EvidenceScorer
+from vla_guard.scoring.features import FeatureScorer
 from vla_guard.scoring.flips import FlipScorer
 from vla_guard.scoring.highest import HighestScorer
 from vla_guard.scoring.path import PathScorer
@@ -14,6 +15,7 @@ __all__ = [
     "DeadlineScorer",
     "EvidenceScorer",
     "Explanation",
+    "FeatureScorer",
     "FlipScorer",
     "HighestScorer",
     "PathScorer",

@@ -6,6 +6,7 @@ from typing import Any
 from vla_guard.core.errors import InputError
 from vla_guard.scoring.deadline import DeadlineScorer
 from vla_guard.scoring.evidence import EvidenceScorer
+from vla_guard.scoring.features import FeatureScorer
 from vla_guard.scoring.flips import FlipScorer
 from vla_guard.scoring.highest import HighestScorer
 from vla_guard.scoring.path import PathScorer
@@ -18,6 +19,7 @@ BUILT_IN: dict[str, type[Scorer]] = {
     for score in (
         EvidenceScorer,
         DeadlineScorer,
+        FeatureScorer,
         WindowScorer,
         FlipScorer,
         TimerScorer,
