@@ -117,7 +117,9 @@ def add_model(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("the model")
     group.add_argument("--device", help="cuda (the default), cuda:N or cpu")
     group.add_argument(
-        "--dtype", choices=("bfloat16", "float16", "float32"), help="default: bfloat16 on CUDA"
+        "--dtype",
+        choices=("bfloat16", "float16", "float32"),
+        help="default: bfloat16 on CUDA, float16 before Ampere",
     )
     group.add_argument(
         "--batch-size", type=positive, metavar="N", help="the most actions in one forward pass"
