@@ -1,6 +1,7 @@
 """Wall time and peak memory of whole commands, on small and large inputs. Tables are made-up CSV files."""
 
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -32,6 +33,19 @@ def timed(label: str, folder: str, *arguments: object) -> None:
     print(f"- {label}: {show(time.perf_counter() - started)}, {peak} MB{failure}", flush=True)
 
 
+def time_opening(report: Path) -> None:
+    """From the request to the first row of the list of episodes, in Chromium."""
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+        started = time.perf_counter()
+        page.goto(report.as_uri())
+        page.wait_for_selector("#rows tr")
+        seconds = time.perf_counter() - started
+    print(f"- opening that report of {report.stat().st_size / 1e6:.1f} MB: {show(seconds)}", flush=True)
+
+
 def _peak_megabytes(pid: int) -> int:
     """From /proc, since getrusage counts what this process held when it forked."""
     lines = Path(f"/proc/{pid}/status").read_text().splitlines()
@@ -55,6 +69,7 @@ def run() -> None:
                 "evaluate table.csv",
             ):
                 command(line, f" ({count} episodes of up to {steps} steps)")
+            time_opening(Path(folder, "vla-guard-report.html"))
         for count in (1, 20):
             command(f"run --suite demo --episodes {count} --out run{count}")
             command(f"replay run{count}")

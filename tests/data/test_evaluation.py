@@ -97,6 +97,17 @@ def test_one_episode_without_entropies_costs_only_that_episode(study):
     assert any("Only 31 of the 32 episodes of libero_spatial have entropies" in n for n in results["notes"])
 
 
+def test_safes_files_get_the_papers_figures_once_their_suite_is_named(cli, tmp_path):
+    axes = ("dx", "dy", "dz", "droll", "dpitch", "dyaw", "dgripper")
+    names = ["timestep", *axes, *(f"token_{axis}_entropy" for axis in range(7))]
+    for episode in make_dataset(16, 30, tasks=1).episodes:
+        rows = np.column_stack([np.arange(len(episode)), episode.actions, episode.entropy])
+        file = tmp_path / f"task0--ep{episode.name}--succ{episode.success:d}.csv"
+        np.savetxt(file, rows, delimiter=",", header=",".join(f"action/{n}" for n in names), comments="")
+    results = cli("evaluate", tmp_path, "--suite", "LIBERO-Long", "--false-alarms", "0.2", "--json").json
+    assert results["suites"][0]["paper"]["table"]["SW"]["published"]["auroc"] == 0.699
+
+
 def test_a_study_says_how_far_it_is(study):
     assert ("libero_goal, by initial state: calibrating", 9, 10) in study[1]
 

@@ -173,23 +173,18 @@ def _assemble(
 ) -> Evaluation:
     """`in_charge` is the guard that raised the recorded alarms, where that is known."""
     scored = overall.scored[GUARD] if overall else None
-    guarded = [
-        episode for episode in dataset.episodes if episode.scores is not None or not episode.left_alone
-    ]
-    was_guarded = any(episode.outcome is not Outcome.CRASHED for episode in guarded)
-    run = run_totals(guarded) if was_guarded else None
+    run = _totals_of_guarded(dataset.episodes)
     drift = details.get("drift")
-    if drift:
-        summary = drift
-    elif overall and not (run and _was_cut(dataset.episodes) and "transfer" not in details):
-        summary = overall.sentence()
-    else:
-        summary = describe_run(run or run_totals(dataset.episodes))[0]
+    # A guard that has drifted is not the one that was calibrated, whatever it saves.
+    ruling = None if drift else overall
+    comparison = ruling.sentence() if ruling else None
+    # Where alarms cut a run short, how it ended matters more than the few episodes that ran on.
+    is_about_the_run = comparison is None or (in_charge is not None and _was_cut(dataset.episodes))
+    headline = describe_run(run or run_totals(dataset.episodes))[0] if is_about_the_run else comparison
     results = {
-        "summary": summary,
-        # A guard that has drifted is not the one that was calibrated, whatever it saves.
-        "beats_timers": overall.beats_timers() if overall and not drift else None,
-        "comparison": overall.sentence() if overall and not drift else None,
+        "summary": drift or headline,
+        "beats_timers": ruling.beats_timers() if ruling else None,
+        "comparison": comparison,
         "episodes": len(scored.episodes) if scored else 0,
         "failures": int(scored.failed.sum()) if scored else 0,
         **(overall.methods[GUARD] if overall else dict.fromkeys(MEASURES)),
@@ -203,6 +198,14 @@ def _assemble(
         "notes": dataset.notes + notes,
     }
     return Evaluation(_without_nans(results), scored, Storyteller(dataset, scored, in_charge))
+
+
+def _totals_of_guarded(episodes: list[Episode]) -> dict[str, Any] | None:
+    """The totals of the episodes that a guard or an operator watched, if there are any."""
+    guarded = [episode for episode in episodes if episode.scores is not None or not episode.left_alone]
+    if all(episode.outcome is Outcome.CRASHED for episode in guarded):
+        return None
+    return run_totals(guarded)
 
 
 def _measurable(dataset: Dataset) -> tuple[Families, list[str]]:
