@@ -7,6 +7,7 @@ import numpy as np
 
 from vla_guard.calibration.candidates import CandidateScore
 from vla_guard.calibration.ranking import mean_or_nan
+from vla_guard.calibration.records import Records
 from vla_guard.calibration.thresholds import (
     alarms_allowed,
     conformal_threshold,
@@ -74,7 +75,7 @@ def bound_with_deadline(score: CandidateScore, rate: float, tasks: frozenset[str
             peaks[lengths.argmax()] = np.inf
     else:
         slack = max(NEW_TASK_SLACK if tasks is None else SLACK, longest / runner_up)
-        deadline = _before_the_step_limit(math.floor(slack * longest), longest, int(records.lengths.max()))
+        deadline = _before_the_step_limit(math.floor(slack * longest), longest, records)
     false_alarms = held_out_false_alarms(peaks, families, rate)
     if tasks is None:
         peaks += new_task_margin(peaks, records.tasks[score.successes], rate)
@@ -116,8 +117,10 @@ def with_rate(rule: Rule, rate: float) -> Rule:
     return replace(rule, scorer=scorer, threshold=threshold)
 
 
-def _before_the_step_limit(deadline: int, longest_success: int, longest_episode: int) -> int:
-    """Where failures are cut off at a limit, a deadline is of use only well before it."""
-    if longest_episode == longest_success:
+def _before_the_step_limit(deadline: int, longest_success: int, records: Records) -> int:
+    """Where most failures are cut off at one length, a deadline is of use only well before that."""
+    lengths = records.lengths[records.fair_failures]
+    limit = int(lengths.max(initial=0))
+    if limit <= longest_success or 2 * (lengths == limit).sum() <= len(lengths):
         return deadline
-    return min(deadline, (longest_success + longest_episode) // 2)
+    return min(deadline, (longest_success + limit) // 2)

@@ -15,8 +15,9 @@ from vla_guard.core.actions import Array
 
 BULK_QUANTILES = (0.7, 0.75, 0.8, 0.85)
 FAILURES_TO_CHOOSE = 5
-# A rival must save this share of a failure more than the default, and two standard errors on top.
-MARGIN = 0.02
+# A rival must save more than the default by two standard errors over the failures, and on top by
+# MARGIN + THRESHOLD_LUCK / sqrt(successes), since the real thresholds may rank the two otherwise.
+MARGIN, THRESHOLD_LUCK = 0.02, 0.5
 
 
 def choose(default: CandidateScore, rivals: Sequence[CandidateScore]) -> CandidateScore:
@@ -30,7 +31,8 @@ def _assured_lead(rival: CandidateScore, default: CandidateScore) -> float:
     if len(failures) < FAILURES_TO_CHOOSE:
         return 0.0
     leads = _saved_in_bulk(rival, failures) - _saved_in_bulk(default, failures)
-    return float(leads.mean() - 2 * leads.std(ddof=1) / np.sqrt(len(leads)))
+    doubt = 2 * leads.std(ddof=1) / np.sqrt(len(leads)) + THRESHOLD_LUCK / np.sqrt(len(rival.peaks))
+    return float(leads.mean() - doubt)
 
 
 def _saved_in_bulk(score: CandidateScore, failures: Array) -> Array:

@@ -13,6 +13,7 @@ from vla_guard.core.actions import Array
 from vla_guard.core.step import TARGET, Trajectory
 from vla_guard.scoring import EvidenceScorer
 from vla_guard.scoring.clues import CLUES, ROUTE_CLUES
+from vla_guard.scoring.norms import travel_axes
 
 NAME = "evidence"
 MEASURED_STATES = ("position", "joints")
@@ -56,7 +57,8 @@ class Inputs(NamedTuple):
 
 def inputs_with_routes(records: Records, demonstrations: Sequence[Trajectory], seed: int) -> list[Inputs]:
     """The richest first. Empty if no task has the successes for routes."""
-    commanded = TARGET if records.space.absolute else None
+    space = records.space
+    commanded = TARGET if space.absolute and set(travel_axes(space)) <= set(space.target_axes) else None
     states = [*(name for name in MEASURED_STATES if name in records.signals), commanded]
     found = []
     for state in states:

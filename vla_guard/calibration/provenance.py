@@ -29,6 +29,7 @@ def describe_calibration(
         entropy_from_safe=dataset.entropy_from_safe and reads_entropy,
         date=date.today().isoformat(),
         chunk_steps=dataset.chunk_steps,
+        control_rate=dataset.control_rate,
         signal_sizes={name: rows.shape[1] for episode in episodes for name, rows in episode.signals.items()},
         profile=ActionProfile.of(dataset.action_space, [(e.actions, e.signals) for e in episodes]),
         episodes=sorted({episode.fingerprint for episode in episodes}),

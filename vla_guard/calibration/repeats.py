@@ -22,11 +22,12 @@ ALWAYS_THE_SAME = (0.03, 1.0)
 # or else by less than these shares of what two of the task's episodes usually differ by at that step.
 SAME_AMONG_PEERS = (0.15, 0.15)
 # The share of the probes that must be alike.
-REPEAT_SHARE, SIBLING_SHARE = 0.75, 0.3
+COPY_SHARE, REPEAT_SHARE, SIBLING_SHARE = 0.85, 0.75, 0.3
 # A repeat's length is within this share of the original's.
 SAME_LENGTH = 0.1
 # Arms at rest are all alike, so only commands above this share of the usual one are compared.
 MOVING = 0.25
+_UNKNOWN = -1
 
 
 def find_relatives(
@@ -46,21 +47,39 @@ def find_relatives(
     by_task = defaultdict(list)
     for index, trajectory in enumerate(trajectories):
         by_task[trajectory.task].append(index)
-    for indices in by_task.values():
+    for indices in map(np.array, by_task.values()):
         members = [trajectories[index] for index in indices]
-        outcomes = np.array([member.success for member in members])
-        lengths = np.array([len(member) for member in members])
-        likeness = _Likeness(members, motion_axes)
-        first_from: dict[Hashable, int] = {}
-        for position, index in enumerate(indices):
-            shares = likeness.with_earlier(position)
-            ends_alike = outcomes[:position] == outcomes[position]
-            ends_alike &= np.abs(lengths[:position] - lengths[position]) <= SAME_LENGTH * lengths[position]
-            is_repeat[index] = (shares[ends_alike] >= REPEAT_SHARE).any()
-            if shares.max(initial=0) >= SIBLING_SHARE:
-                families[index] = families[indices[shares.argmax()]]
-            if starts[index] is not None:
-                families[index] = first_from.setdefault(starts[index], families[index])
+        numbers: dict[Hashable, int] = {}
+        known = (starts[index] for index in indices)
+        numbered = [_UNKNOWN if start is None else numbers.setdefault(start, len(numbers)) for start in known]
+        relatives, is_repeat[indices] = _within_a_task(members, motion_axes, np.array(numbered))
+        families[indices] = indices[relatives]
+    return families, is_repeat
+
+
+def _within_a_task(members: list[Trajectory], motion_axes: list[int], starts: Array) -> tuple[Array, Array]:
+    outcomes = np.array([member.success for member in members])
+    lengths = np.array([len(member) for member in members])
+    likeness = _Likeness(members, motion_axes)
+    families, is_repeat = np.arange(len(members)), np.zeros(len(members), dtype=bool)
+    for index in range(1, len(members)):
+        shares = likeness.with_earlier(index)
+        same_start = starts[:index] == starts[index]
+        # From a start that is known to differ, it takes the very same episode to make a repeat.
+        began_apart = ~same_start & (starts[:index] != _UNKNOWN) & (starts[index] != _UNKNOWN)
+        length_gaps = np.abs(lengths[:index] - lengths[index])
+        repeats = np.where(
+            began_apart,
+            (shares >= COPY_SHARE) & (length_gaps == 0),
+            (shares >= REPEAT_SHARE) & (length_gaps <= SAME_LENGTH * lengths[index]),
+        )
+        is_repeat[index] = (repeats & (outcomes[:index] == outcomes[index])).any()
+        if starts[index] != _UNKNOWN and same_start.any():
+            families[index] = families[same_start.argmax()]
+        else:
+            closeness = shares - np.where(began_apart, REPEAT_SHARE, SIBLING_SHARE)
+            if closeness.max() >= 0:
+                families[index] = families[closeness.argmax()]
     return families, is_repeat
 
 

@@ -60,6 +60,7 @@ class Provenance:
         entropy_from_safe: Set when the score reads entropies and SAFE's logger recorded them.
         date: Of the calibration, as YYYY-MM-DD.
         chunk_steps: For a policy that answers in chunks, how many actions of each were executed.
+        control_rate: Steps a second, where known.
         signal_sizes: How many numbers each recorded signal has.
         profile: The extremes of the actions, by which other units are recognised.
         episodes: Fingerprints, by which evaluation spots a guard scored on its own episodes.
@@ -75,6 +76,7 @@ class Provenance:
     entropy_from_safe: bool = False
     date: str | None = None
     chunk_steps: int | None = None
+    control_rate: float | None = None
     signal_sizes: dict[str, int] = field(default_factory=dict)
     profile: ActionProfile | None = None
     episodes: list[str] = field(default_factory=list)
