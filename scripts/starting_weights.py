@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 
 import numpy as np
+from scipy.optimize import minimize
 
 from vla_guard.calibration.default_score import inputs_for_any_task, inputs_with_routes
 from vla_guard.calibration.records import Records
-from vla_guard.calibration.weights import Samples, Weights, maximise
+from vla_guard.calibration.weights import Samples, Weights
 from vla_guard.core.actions import Array
 from vla_guard.episodes import Dataset
 from vla_guard.scoring.clues import CLUES
@@ -39,9 +40,14 @@ def learn(sources: Sequence[Lessons]) -> Weights:
 
 
 def _learn_one(sources: list[Samples]) -> Array:
-    def mean_saved(weights: Array) -> tuple[float, Array]:
-        values, gradients = zip(*(source.smooth_saved(weights) for source in sources))
-        return float(np.mean(values)), np.mean(gradients, axis=0)
-
     spreads = np.mean([source.spreads() for source in sources], axis=0)
-    return maximise(mean_saved, EQUAL_WEIGHT / spreads, spreads, STIFFNESS, ROUNDS)
+    origin = np.full(len(spreads), EQUAL_WEIGHT)
+
+    def loss(point: Array) -> tuple[float, Array]:
+        saved, gradients = zip(*(source.smooth_saved(point / spreads) for source in sources))
+        shift = point - origin
+        gradient = 2 * STIFFNESS * shift - np.mean(gradients, axis=0) / spreads
+        return STIFFNESS * shift @ shift - np.mean(saved), gradient
+
+    bounds, options = [(0, None)] * len(origin), {"maxiter": ROUNDS, "ftol": 1e-5}
+    return minimize(loss, origin, jac=True, method="L-BFGS-B", bounds=bounds, options=options).x / spreads

@@ -110,11 +110,11 @@ def test_weights_are_never_adjusted_on_the_episodes_that_they_score(monkeypatch)
     inputs = default_score.inputs_with_routes(records, [], seed=0)[0]
     lessons = []
 
-    def maximise(aim, start, *_):
-        lessons.append(aim.__self__.successes)
+    def adjust(start, samples, spreads):
+        lessons.append(samples.successes)
         return start * len(lessons)
 
-    monkeypatch.setattr(default_score, "maximise", maximise)
+    monkeypatch.setattr(default_score, "adjust", adjust)
     flat = {inputs.key: {"lost_time": 1.0, "remaining": 1.0}}
     (score,) = default_score.fit_evidence(inputs, flat, seed=0)
     (unadjusted,) = np.array([default_score._as_array(flat[inputs.key])]) @ inputs.table.values

@@ -8,7 +8,7 @@ import numpy as np
 from vla_guard.calibration.candidates import CandidateScore
 from vla_guard.calibration.clue_tables import ClueTable
 from vla_guard.calibration.records import Records
-from vla_guard.calibration.weights import Samples, Weights, maximise
+from vla_guard.calibration.weights import Samples, Weights, adjust
 from vla_guard.core.actions import Array
 from vla_guard.core.step import TARGET, Trajectory
 from vla_guard.scoring import EvidenceScorer
@@ -19,9 +19,7 @@ NAME = "evidence"
 MEASURED_STATES = ("position", "joints")
 # With fewer, adjusting the weights loses as often as it gains.
 FAILURES_TO_ADJUST, SUCCESSES_TO_ADJUST = 12, 60
-FOLDS, ROUNDS = 5, 8
-# How strongly the weights are held to where they start. It is divided by the number of failures.
-STIFFNESS = 0.1
+FOLDS = 5
 # Of the successes, and of the failures. More would cost time and change little.
 MOST_SAMPLES = 300
 
@@ -111,8 +109,7 @@ def _adjusted(inputs: Inputs, starting: Weights, usable: Array, seed: int) -> Ca
         )
         weights[clues] = start
         if len(others.successes) and len(others.failures):
-            stiffness = STIFFNESS / len(others.failures)
-            weights[clues] = maximise(others.smooth_saved, start, spreads, stiffness, ROUNDS)
+            weights[clues] = adjust(start, others, spreads)
     step_folds = np.repeat(folds, records.lengths)
     held_out = (by_fold @ table.values)[step_folds, np.arange(len(step_folds))]
     return _candidate(inputs, by_fold.mean(axis=0), held_out)

@@ -65,6 +65,8 @@ def _within_a_task(members: list[Trajectory], motion_axes: list[int], starts: Ar
     for index in range(1, len(members)):
         shares = likeness.with_earlier(index)
         same_start = starts[:index] == starts[index]
+        if shares.max() < SIBLING_SHARE and (starts[index] == _UNKNOWN or not same_start.any()):
+            continue
         # From a start that is known to differ, it takes the very same episode to make a repeat.
         began_apart = ~same_start & (starts[:index] != _UNKNOWN) & (starts[index] != _UNKNOWN)
         length_gaps = np.abs(lengths[:index] - lengths[index])

@@ -7,7 +7,7 @@ The aim is steps saved itself, made smooth so that it has a gradient:
 """
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -22,6 +22,9 @@ SMOOTH_RATE = 0.06
 MOMENTS = 32
 # A clue that the episodes hardly show must not get a huge weight for nothing.
 SMALLEST_SPREAD = 0.05
+# How strongly adjusted weights are pulled back to where they start, over the number of failures.
+STIFFNESS = 0.1
+ROUNDS = 8
 _NEWTON_STEPS = 4
 
 # For each set of inputs, such as "routes + state + width", the weight of each clue.
@@ -63,28 +66,22 @@ class Samples(NamedTuple):
         return float(alarmed.mean()), by_row @ failures - slopes.sum() * (pull @ at_peaks)
 
 
-def maximise(
-    aim: Callable[[Array], tuple[float, Array]], start: Array, spreads: Array, stiffness: float, rounds: int
-) -> Array:
-    """The weights, none negative, that maximise aim - stiffness * |(weights - start) * spreads|^2.
+def adjust(start: Array, samples: Samples, spreads: Array) -> Array:
+    """`start` after a few ever shorter steps towards saving more on `samples`. No weight goes below zero.
+
+    Stopping early is the point: a few dozen failures cannot be trusted to move the weights far.
 
     Args:
-        aim: From weights to a value and its gradient.
-        rounds: The most iterations of L-BFGS.
+        spreads: Of the clues. Steps are measured in weight * spread.
     """
-    # Slow to import, and only needed when there are enough failures.
-    from scipy.optimize import minimize
-
+    stiffness = STIFFNESS / len(samples.failures)
     origin = start * spreads
-
-    def loss(point: Array) -> tuple[float, Array]:
-        value, gradient = aim(point / spreads)
-        shift = point - origin
-        return stiffness * shift @ shift - value, 2 * stiffness * shift - gradient / spreads
-
-    bounds = [(0, None)] * len(start)
-    options = {"maxiter": rounds, "ftol": 1e-5}
-    return minimize(loss, origin, jac=True, method="L-BFGS-B", bounds=bounds, options=options).x / spreads
+    point, heading = origin, np.zeros(len(start))
+    for length in np.linspace(1, 0, ROUNDS, endpoint=False):
+        gradient = samples.smooth_saved(point / spreads)[1] / spreads - 2 * stiffness * (point - origin)
+        heading = (heading + gradient) / 2
+        point = np.maximum(point + length * heading / (np.linalg.norm(heading) + 1e-12), 0)
+    return point / spreads
 
 
 def _smooth_quantile(peaks: Array) -> tuple[float, Array]:

@@ -73,7 +73,7 @@ class Routes:
         self._times = points[:, -1].copy()
         self._starts = np.arange(self.count) * WAYPOINTS
         # |point - step|^2 = (-2 point, |point|^2) . (step, 1) + |step|^2
-        self._matrix = np.vstack([-2 * points.T, (points**2).sum(axis=1)])
+        self._matrix = np.ascontiguousarray(np.vstack([-2 * points.T, np.einsum("ij,ij->i", points, points)]))
 
     @classmethod
     def of(cls, successes: Batch, steps: float) -> "Routes":
@@ -81,15 +81,16 @@ class Routes:
         coordinates = describe(successes, steps)
         moments = np.rint(np.linspace(0, 1, WAYPOINTS) * (successes.lengths[:, None] - 1)).astype(int)
         episodes = np.arange(len(moments))[:, None]
-        points = coordinates[:, episodes, moments].transpose(1, 2, 0)
-        centre, variances = points.mean(axis=(0, 1)), points.var(axis=(0, 1))
+        cells = episodes * coordinates.shape[-1] + moments
+        points = coordinates.reshape(len(coordinates), -1).take(cells, axis=1)
+        centre, variances = points.mean(axis=(1, 2)), points.var(axis=(1, 2))
         sizes = [len(successes.places), len(successes.moves), len(successes.grips), 1]
         # The axes of one quantity share a spread, so that one which barely moves does not magnify noise.
         spreads = [np.sqrt(part.sum()) for part in np.split(variances, np.cumsum(sizes))[:2]]
         divisors = [spread if spread > 1e-9 else 1.0 for spread in spreads] + [1.0, 1.0]
         weights = np.array([1.0, HEADING_WEIGHT, GRIP_WEIGHT, TIME_WEIGHT])
         scales = np.repeat(weights / divisors, sizes)
-        table = np.dstack([(points - centre) * scales, successes.empty[episodes, moments]])
+        table = np.dstack([(points.transpose(1, 2, 0) - centre) * scales, successes.empty.take(cells)])
         return cls(steps, centre.tolist(), scales.tolist(), table.astype(STORED).tobytes())
 
     def settings(self) -> dict[str, Any]:
@@ -122,38 +123,47 @@ class Routes:
                 scored as a new episode would be by hiding its own route. Each must see at least one.
         """
         played = batch.played
-        steps = (describe(batch, self.steps)[:, played].T - self.centre) * self.scales
-        squares, nearest = self._nearest_waypoints(np.column_stack([steps, np.ones(len(steps))]))
+        rows = np.flatnonzero(played)
+        coordinates = describe(batch, self.steps).reshape(len(self.centre), -1).take(rows, axis=1)
+        steps = ((coordinates - self.centre[:, None]) * self.scales[:, None]).T
+        # Calibration, which hides routes, has many steps to place and no live score to agree with.
+        precision = np.float64 if hidden is None else np.float32
+        padded = np.ones((len(steps), len(self._matrix)), dtype=precision)
+        padded[:, :-1] = steps
+        squares, nearest = self._nearest_waypoints(padded)
         if hidden is not None:
             squares[np.repeat(hidden, batch.lengths, axis=0)] = np.inf
-        own_squares, rows = np.einsum("ij,ij->i", steps, steps), np.arange(len(steps))
+        own_squares = np.einsum("ij,ij->i", steps, steps)
+        first_cells = np.arange(len(steps)) * self.count
         totals, counts = np.zeros((len(Whereabouts._fields), len(steps))), np.zeros(len(steps))
         for _ in range(NEIGHBOURS):
             route = squares.argmin(axis=1)
-            is_seen = np.isfinite(squares[rows, route])
-            square = np.where(is_seen, squares[rows, route] + own_squares, 0)
-            waypoint = route * WAYPOINTS + nearest[rows, route]
+            cells = first_cells + route
+            square, moment = squares.take(cells), nearest.take(cells)
+            is_seen = np.isfinite(square)
+            square = np.where(is_seen, square + own_squares, 0)
+            waypoint = route * WAYPOINTS + moment
             neighbour = Whereabouts(
                 distance=np.sqrt(np.abs(square)),
                 detour=np.sqrt(np.abs(square - (steps[:, -1] - self._times[waypoint]) ** 2)),
-                remaining=1 - nearest[rows, route] / (WAYPOINTS - 1),
+                remaining=1 - moment / (WAYPOINTS - 1),
                 empty=self._empty[waypoint],
             )
             totals += is_seen * np.array(neighbour)
             counts += is_seen
-            squares[rows, route] = np.inf
-        results = np.zeros((len(totals), *played.shape))
-        results[:, played] = totals / counts
-        return Whereabouts(*results)
+            squares.put(cells, np.inf)
+        # Each step of the padding takes the values of the last step played.
+        return Whereabouts(*(totals / counts).take(played.cumsum().reshape(played.shape) - 1, axis=1))
 
     def _nearest_waypoints(self, steps: Array) -> tuple[Array, Array]:
         """For each step and route, the least entry of the matrix product and the waypoint that has it."""
-        squares = np.empty(len(steps) * self.count)
+        matrix = self._matrix.astype(steps.dtype, order="C")
+        squares = np.empty(len(steps) * self.count, dtype=steps.dtype)
         nearest = np.empty(len(squares), dtype=np.intp)
         block = _BLOCK_PAIRS // self._matrix.shape[1]
         starts = np.arange(block * self.count) * WAYPOINTS
         for start in range(0, len(steps), block):
-            product = (steps[start : start + block] @ self._matrix).reshape(-1, WAYPOINTS)
+            product = (steps[start : start + block] @ matrix).reshape(-1, WAYPOINTS)
             part = slice(start * self.count, start * self.count + len(product))
             product.argmin(axis=1, out=nearest[part])
             squares[part] = product.take(starts[: len(product)] + nearest[part])
