@@ -109,7 +109,7 @@ def _decoding(gpu: int | None) -> Finding:
     if fallbacks:
         advice = "Compiling needs a C compiler and Python's headers: sudo apt-get install -y gcc python3-dev"
         return Finding("decoding", NOTE, f"{fallbacks[0]}. {advice if 'compiled' in fallbacks[0] else ''}")
-    return Finding("decoding", OK, f"{model.decoding_way} on {device}")
+    return Finding("decoding", OK, f"{model.decoding_mode} on {device}")
 
 
 def _transformers(version: str) -> Finding:

@@ -74,7 +74,7 @@ def test_speculation_gives_the_first_logits_of_greedy_decoding_in_fewer_passes(m
     for _ in range(4):
         logits = model.decode(*inputs, drafters=[drafter]).logits[0, 0]
         assert np.sqrt(np.mean((logits - expected) ** 2)) < HALF_PRECISION_LIMITS.logits * expected.std()
-    assert model.fast.latest.way.speculative and model.fast.latest.run.passes < 7
+    assert model.fast.latest.mode.speculative and model.fast.latest.run.passes < 7
 
 
 @needs_cuda

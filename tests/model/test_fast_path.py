@@ -59,7 +59,7 @@ def test_the_unused_last_vision_block_is_not_computed(model, inputs):
     model.predict_action(**inputs)
 
 
-def test_with_every_fast_way_wrong_the_plain_path_serves(model, inputs, monkeypatch):
+def test_with_every_fast_mode_wrong_the_plain_path_serves(model, inputs, monkeypatch):
     expected = model.predict_action(**inputs)
     monkeypatch.setattr(fast, "run_layer", lambda layer, hidden, *others: run_layer(layer, -hidden, *others))
     model.fast = fast.FastDecoder(model, model.tokens)

@@ -47,8 +47,8 @@ def test_after_a_warm_up_no_batch_or_instruction_captures_again(model, plain, ca
     assert len(captures) == 7 and all(each == captures[0] for each in captures)
     for rows in (1, 7, 1, 2, 5, 3, 1, 10):
         assert_acts_as(plain, model, rows, seed=rows)
-        assert model.fast.latest.way.graphed
-        assert model.fast.latest.way.speculative == (rows == 1)
+        assert model.fast.latest.mode.graphed
+        assert model.fast.latest.mode.speculative == (rows == 1)
     assert len(captures) == 7
 
 
@@ -61,7 +61,7 @@ def test_a_larger_graph_frees_the_smaller_ones_whose_memory_it_cannot_use(model,
 
 def test_long_prompts_add_no_graphs(model, captures):
     model.act([np.zeros((9, 9, 3), np.uint8)], ["put the block " * 60])
-    assert not captures and not model.fast.latest.way.graphed
+    assert not captures and not model.fast.latest.mode.graphed
 
 
 @pytest.mark.parametrize(
@@ -79,7 +79,7 @@ def test_out_of_memory_halves_the_batch_and_goes_on(model, plain, captures, monk
     assert [str(warning.message)[-2] for warning in said] == ["4", "2"]
     with pytest.warns(UserWarning, match="batches now hold"):
         assert model.warm_up(8) == 2
-    assert not model.fast.failed_ways
+    assert not model.fast.failed_modes
 
 
 def test_no_memory_for_one_row_is_a_setup_error(model, inputs, captures, monkeypatch):
@@ -98,7 +98,7 @@ def test_a_missing_compiler_leaves_the_uncompiled_graph(model, plain, captures, 
     monkeypatch.setattr(fast, "_compiled_layer", lambda: no_compiler)
     with pytest.warns(UserWarning, match="compiled CUDA graph is off.*C compiler"):
         assert_acts_as(plain, model, 1)
-    assert str(model.fast.latest.way) == "speculative CUDA graph"
+    assert str(model.fast.latest.mode) == "speculative CUDA graph"
 
 
 def test_a_failed_capture_is_not_followed_into_its_pool(model, plain, captures, monkeypatch):
@@ -115,7 +115,7 @@ def test_graphs_that_replay_stale_inputs_are_all_left(model, plain, captures, mo
     monkeypatch.setattr(recorded_graphs.RecordedGraph, "replay", lambda self: None)
     with pytest.warns(UserWarning, match="off the plain path"):
         assert_acts_as(plain, model, 1)
-    assert not any(way.graphed for way in model.fast.ways)
+    assert not any(mode.graphed for mode in model.fast.modes)
 
 
 def test_a_users_hook_fires_though_there_is_a_graph(model, inputs, captures):

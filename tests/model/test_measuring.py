@@ -21,15 +21,15 @@ def test_each_case_takes_the_passes_that_it_is_named_for():
         (7, 3),
     ]
     assert all(timing.errors["logits"] < 1e-3 for timing in found.timings[1:])
-    assert not found.failed_ways
+    assert not found.failed_modes
 
 
 def test_a_wrong_fast_path_is_reported(monkeypatch):
     monkeypatch.setattr(fast, "run_layer", lambda layer, hidden, *others: run_layer(layer, -hidden, *others))
     with pytest.warns(UserWarning, match="off the plain path"):
         found = measuring.measure(device="cpu", rounds=1)
-    assert sorted(found.failed_ways) == ["speculative static cache", "static cache"]
-    assert {timing.way for timing in found.timings[1:]} == {"plain path"}
+    assert sorted(found.failed_modes) == ["speculative static cache", "static cache"]
+    assert {timing.mode for timing in found.timings[1:]} == {"plain path"}
 
 
 def test_the_command_prints_each_case_beside_stock(cli):

@@ -54,7 +54,7 @@ def test_actions_of_any_length(model, inputs, dof):
         found = model.decode(*arguments, drafters=[model.drafter])
         np.testing.assert_array_equal(found.ids, expected.ids)
         np.testing.assert_allclose(found.logits, expected.logits, atol=1e-3)
-        assert model.fast.latest.way.speculative
+        assert model.fast.latest.mode.speculative
 
 
 def test_only_predict_action_and_callers_with_a_drafter_speculate(model, inputs):
@@ -63,11 +63,11 @@ def test_only_predict_action_and_callers_with_a_drafter_speculate(model, inputs)
     assert model.fast.latest.run.passes <= 2
     images, drafters = [np.zeros((9, 9, 3), np.uint8)] * 2, [model.new_drafter(), model.new_drafter()]
     model.act(images[:1], ["put the"])
-    assert not model.fast.latest.way.speculative
+    assert not model.fast.latest.mode.speculative
     # Drafters also learn from a batch.
     model.act(images, ["put the"] * 2, drafters=drafters)
     model.act(images[:1], ["put the"], drafters=drafters[1:])
-    assert model.fast.latest.way.speculative and model.fast.latest.run.passes <= 2
+    assert model.fast.latest.mode.speculative and model.fast.latest.run.passes <= 2
 
 
 @given(st.lists(actions, max_size=5), actions, st.integers(0, 6), st.integers(6, 40))

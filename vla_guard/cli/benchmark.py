@@ -29,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
-    """The exit status is 1 if a fast way failed."""
+    """The exit status is 1 if a fast mode failed."""
     with needs_extra("model"):
         from vla_guard.cli import output
         from vla_guard.openvla.measuring import measure
@@ -43,7 +43,7 @@ def main(args: argparse.Namespace) -> int:
         output.print_json(asdict(found))
     else:
         show(found)
-    return int(bool(found.failed_ways))
+    return int(bool(found.failed_modes))
 
 
 def show(found: "Measurement") -> None:
@@ -63,12 +63,12 @@ def show(found: "Measurement") -> None:
             for timing in found.timings
         ],
     )
-    checked = {(timing.way, timing.actions): timing.errors for timing in found.timings if timing.errors}
-    for (way, rows), errors in checked.items():
+    checked = {(timing.mode, timing.actions): timing.errors for timing in found.timings if timing.errors}
+    for (mode, rows), errors in checked.items():
         shares = ", ".join(f"{name} {error:.2%}" for name, error in errors.items())
-        output.say(f"Passed: {way}, batch of {rows}. Off the plain path: {shares}.")
-    for way in found.failed_ways:
-        output.say(f"Failed: {way}.", "red")
+        output.say(f"Passed: {mode}, batch of {rows}. Off the plain path: {shares}.")
+    for mode in found.failed_modes:
+        output.say(f"Failed: {mode}.", "red")
     if found.stock_memory and found.one_robot_memory and found.batch_memory:
         stock, one, batch = found.stock_memory / GB, found.one_robot_memory / GB, found.batch_memory / GB
         output.say(f"GPU memory: stock {stock:.1f} GB, one robot {one:.1f} GB, batches {batch:.1f} GB.")

@@ -39,7 +39,9 @@ def read_batches(path: Path, rename: Rename) -> Iterator[tuple[dict[str, Any], A
 def _choose(path: Path, headers: list[str], rename: Rename) -> dict[str, int]:
     chosen: dict[str, int] = {}
     for index, header in enumerate(headers):
-        if name := rename(re.sub(r"[\s-]+", "_", header.strip().lower())):
+        tidy = re.sub(r"[\s-]+", "_", header.strip().lower())
+        name = rename(tidy)
+        if name:
             if name in chosen:
                 raise InputError(f"{path} has two columns named {header.strip()}.")
             chosen[name] = index

@@ -19,24 +19,29 @@ _COLUMNS = _REQUIRED | {f"action/token_{d}_entropy": f"entropy_{d}" for d in ran
 
 def read_safe_folder(folder: Path) -> Dataset:
     tables = [path for path in folder.iterdir() if path.suffix.lower() == ".csv"]
-    found = sorted(
-        (list(map(int, match.groups())), path) for path in tables if (match := _FILE.fullmatch(path.name))
-    )
+    found = []
+    for path in tables:
+        match = _FILE.fullmatch(path.name)
+        if match:
+            task, episode, success = map(int, match.groups())
+            found.append((task, episode, bool(success), path))
     if not found:
         raise InputError(
             f"{folder} is not a run (it has no run.json), and has no SAFE files named like "
             "task0--ep0--succ1.csv. To read a table, name the file itself."
         )
-    episodes = [_read_episode(path, task, bool(success)) for (task, _, success), path in found]
+    episodes = [_read_episode(path, task, success) for task, _, success, path in sorted(found)]
     notes = [f'{folder}: SAFE\'s files hold no instructions, so the tasks are named "task 0", "task 1"...']
-    if skipped := len(tables) - len(found):
+    skipped = len(tables) - len(found)
+    if skipped:
         notes.append(f"{folder}: {skipped} CSV files with other names were not read.")
     return Dataset(episodes, entropy_from_safe=has_entropy(episodes), notes=notes)
 
 
 def _read_episode(path: Path, task: int, success: bool) -> Episode:
     columns = read_columns(path, _COLUMNS.get)
-    if missing := [header for header, name in _REQUIRED.items() if name not in columns.values]:
+    missing = [header for header, name in _REQUIRED.items() if name not in columns.values]
+    if missing:
         raise InputError(f"{path} has no column {', '.join(missing)}.")
     rows = SortedRows(columns, np.zeros(len(columns.rows), dtype=int), lambda row: path.stem)
     (actions,), (entropy,) = rows.actions_and_entropy()

@@ -1,4 +1,4 @@
-"""Decodes by the fastest way that agrees with the plain path on this machine, within its memory."""
+"""Decodes by the fastest mode that agrees with the plain path on this machine, within its memory."""
 
 import threading
 import warnings
@@ -35,8 +35,8 @@ COMPILATION_LIMIT = 32
 FIRST_TORCH_THAT_SHARES_COMPILATIONS = "2.5"
 
 
-class Way(NamedTuple):
-    """One way to decode."""
+class DecodingMode(NamedTuple):
+    """Which speed-ups decoding uses."""
 
     speculative: bool
     graphed: bool
@@ -48,12 +48,12 @@ class Way(NamedTuple):
 
 
 FASTEST_FIRST = (
-    Way(speculative=True, graphed=True, compiled=True),
-    Way(speculative=True, graphed=True, compiled=False),
-    Way(speculative=False, graphed=True, compiled=True),
-    Way(speculative=False, graphed=True, compiled=False),
-    Way(speculative=True, graphed=False, compiled=False),
-    Way(speculative=False, graphed=False, compiled=False),
+    DecodingMode(speculative=True, graphed=True, compiled=True),
+    DecodingMode(speculative=True, graphed=True, compiled=False),
+    DecodingMode(speculative=False, graphed=True, compiled=True),
+    DecodingMode(speculative=False, graphed=True, compiled=False),
+    DecodingMode(speculative=True, graphed=False, compiled=False),
+    DecodingMode(speculative=False, graphed=False, compiled=False),
 )
 
 
@@ -68,31 +68,31 @@ class Shape(NamedTuple):
 class CheckedRunner(NamedTuple):
     """A runner that has passed the self-check, with the errors that it showed there."""
 
-    way: Way
+    mode: DecodingMode
     shape: Shape
     run: Runner
     errors: Errors
 
 
 class FastDecoder:
-    """Tries each of `ways` in turn. No runner serves an action before it has passed the self-check.
+    """Tries each of `modes` in turn. No runner serves an action before it has passed the self-check.
 
     Attributes:
-        ways: The ways that have not failed here, the fastest first.
-        failed_ways: Those that could not be built, or failed the self-check.
+        modes: The modes that have not failed here, the fastest first.
+        failed_modes: Those that could not be built, or failed the self-check.
         batch_limit: The most rows in one pass, or None for no limit. Running out of memory halves it.
         latest: What served the latest rows, or None if it was the plain path.
     """
 
     def __init__(self, network: Network, tokens: ActionTokens) -> None:
         can_compile = torch.__version__ >= FIRST_TORCH_THAT_SHARES_COMPILATIONS
-        self.ways = [way for way in FASTEST_FIRST if can_compile or not way.compiled]
-        self.failed_ways: list[Way] = []
+        self.modes = [mode for mode in FASTEST_FIRST if can_compile or not mode.compiled]
+        self.failed_modes: list[DecodingMode] = []
         self.batch_limit: int | None = None
         self.latest: CheckedRunner | None = None
         self._network = network
         self._tokens = tokens
-        self._runners: dict[tuple[Way, Shape], CheckedRunner] = {}
+        self._runners: dict[tuple[DecodingMode, Shape], CheckedRunner] = {}
         self._pool: graphs.GraphPool | None = None
         self._built_for: tuple[int, int] | None = None
         # Graphs share their buffers, so two threads must take turns.
@@ -152,7 +152,7 @@ class FastDecoder:
         if weights != self._built_for:
             self._forget_runners()
             self._built_for = weights
-        # A fast way never calls some modules, and a graph calls none, so a user's hook would not fire.
+        # A fast mode never calls some modules, and a graph calls none, so a user's hook would not fire.
         return not any(module._forward_hooks or module._forward_pre_hooks for module in modules)
 
     def _within_memory(self, work: Callable[[], Tensor | None], rows: int) -> tuple[bool, Tensor | None]:
@@ -167,7 +167,7 @@ class FastDecoder:
         return False, None
 
     def _halve_the_batch(self, rows: int) -> None:
-        held = max([rows, *(shape.rows for way, shape in self._runners if way.graphed)])
+        held = max([rows, *(shape.rows for mode, shape in self._runners if mode.graphed)])
         self._forget_runners()
         if held == 1:
             raise SetupError(
@@ -184,7 +184,7 @@ class FastDecoder:
         self.latest = runner = self._fastest_runner(shape, may_speculate=drafter is not None)
         if runner is None:
             return None
-        if runner.way.graphed:
+        if runner.mode.graphed:
             shape = runner.shape
         batch = make_batch(prompts, pixel_values, shape.rows, shape.width)
         decoding = runner.run(batch, drafter or Drafter(self._tokens))
@@ -192,50 +192,50 @@ class FastDecoder:
 
     def _fastest_runner(self, wanted: Shape, may_speculate: bool) -> CheckedRunner | None:
         may_graph = graphs.can_capture(self._network.device) and wanted.width <= LONGEST_GRAPHED_PROMPT
-        for way in tuple(self.ways):
-            if (way.speculative and not may_speculate) or (way.graphed and not may_graph):
+        for mode in tuple(self.modes):
+            if (mode.speculative and not may_speculate) or (mode.graphed and not may_graph):
                 continue
-            if way.graphed:
+            if mode.graphed:
                 shape = Shape(
                     self.padded_rows(wanted.rows), round_up(wanted.width, PROMPT_BUCKET), wanted.dof
                 )
             else:
-                shape = Shape(1 if way.speculative else TRIAL_ROWS, TRIAL_WIDTH, wanted.dof)
-            if (way, shape) in self._runners or self._try_to_add(way, shape):
-                return self._runners[way, shape]
+                shape = Shape(1 if mode.speculative else TRIAL_ROWS, TRIAL_WIDTH, wanted.dof)
+            if (mode, shape) in self._runners or self._try_to_add(mode, shape):
+                return self._runners[mode, shape]
         return None
 
-    def _try_to_add(self, way: Way, shape: Shape) -> bool:
-        captured = [known.rows for known_way, known in self._runners if known_way.graphed]
-        if way.graphed and captured and shape.rows > max(captured):
+    def _try_to_add(self, mode: DecodingMode, shape: Shape) -> bool:
+        captured = [known.rows for known_mode, known in self._runners if known_mode.graphed]
+        if mode.graphed and captured and shape.rows > max(captured):
             # A larger graph cannot reuse a smaller one's memory, so start again from this one.
             self._forget_runners()
         try:
-            runner = self._build(way, shape)
+            runner = self._build(mode, shape)
             with torch._dynamo.config.patch(cache_size_limit=COMPILATION_LIMIT):
                 check = SelfCheck(self._network, self._tokens, shape.rows, shape.width)
-                errors = check.run(runner, speculative=way.speculative)
+                errors = check.run(runner, speculative=mode.speculative)
         except Exception as error:
             if is_out_of_memory(error):
                 raise
             cause = str(error).strip().partition("\n")[0] or type(error).__name__
-            warnings.warn(f"Decoding by {way} is off, and a slower way is used: {cause}", stacklevel=2)
-            self.ways.remove(way)
-            self.failed_ways.append(way)
+            warnings.warn(f"Decoding by {mode} is off, and a slower mode is used: {cause}", stacklevel=2)
+            self.modes.remove(mode)
+            self.failed_modes.append(mode)
             # PyTorch cannot capture into a pool whose last capture failed.
             self._forget_runners()
             return False
-        self._runners[way, shape] = CheckedRunner(way, shape, runner, errors)
+        self._runners[mode, shape] = CheckedRunner(mode, shape, runner, errors)
         return True
 
-    def _build(self, way: Way, shape: Shape) -> Runner:
+    def _build(self, mode: DecodingMode, shape: Shape) -> Runner:
         network, tokens = self._network, self._tokens
-        layer_fn = _compiled_layer() if way.compiled else run_layer
+        layer_fn = _compiled_layer() if mode.compiled else run_layer
         capture: graphs.Capture = graphs.uncaptured
-        if way.graphed:
+        if mode.graphed:
             self._pool = self._pool or graphs.GraphPool(network.device)
             capture = self._pool.capture
-        if way.speculative:
+        if mode.speculative:
             size = CPU_DRAFT_SIZE if network.device.type == "cpu" else GPU_DRAFT_SIZE
             return SpeculativeDecoder(network, shape.dof, tokens, size, layer_fn, capture)
         whole_action = capture(lambda *batch: decode(network, Batch(*batch), shape.dof, tokens, layer_fn))

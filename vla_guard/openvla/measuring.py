@@ -30,19 +30,19 @@ RIGHT_GUESSES = {"all guessed": 99, "half guessed": 1, "none guessed": 0}
 
 @dataclass
 class Timing:
-    """One way of getting actions.
+    """The time that one kind of call takes.
 
     Attributes:
         case: What was timed.
-        way: How it was decoded.
+        mode: How it was decoded.
         seconds: The median time for one call.
         actions: How many actions a call gives.
         passes: Forward passes in a call, the prefill included.
-        errors: The self-check's, against the plain path. None if it was not a fast way.
+        errors: The self-check's, against the plain path. None if it was not a fast mode.
     """
 
     case: str
-    way: str
+    mode: str
     seconds: float
     actions: int
     passes: int
@@ -55,7 +55,7 @@ class Measurement:
 
     Attributes:
         timings: Stock OpenVLA's first.
-        failed_ways: The fast ways that did not build here, or did not agree with the plain path.
+        failed_modes: The fast modes that did not build here, or did not agree with the plain path.
         stock_memory: The most bytes that PyTorch held on the GPU, weights included. None on a CPU.
         one_robot_memory: The same with the graphs for one robot.
         batch_memory: The same with the graphs for every batch size.
@@ -65,7 +65,7 @@ class Measurement:
     dtype: str
     weights: str
     timings: list[Timing] = field(default_factory=list)
-    failed_ways: list[str] = field(default_factory=list)
+    failed_modes: list[str] = field(default_factory=list)
     stock_memory: int | None = None
     one_robot_memory: int | None = None
     batch_memory: int | None = None
@@ -129,7 +129,7 @@ def measure(
     fits = CPU_BATCH if free is None else max(1, min(LARGEST_GPU_BATCH, free // BYTES_PER_ROW))
     found.timings.append(bench.batch(model.warm_up(batch_size or fits)))
     found.batch_memory = bench.peak_memory()
-    found.failed_ways = [str(way) for way in fast.failed_ways]
+    found.failed_modes = [str(mode) for mode in fast.failed_modes]
     return found
 
 
@@ -192,7 +192,7 @@ class _Bench:
         runner = self._model.fast.latest if self._model.fast else None
         passes = getattr(runner and runner.run, "passes", self._axes())
         errors = runner.errors._asdict() if runner else None
-        return Timing(case, self._model.decoding_way, seconds, actions, passes, errors)
+        return Timing(case, self._model.decoding_mode, seconds, actions, passes, errors)
 
 
 def _paper_guard() -> Guard:

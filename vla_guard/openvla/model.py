@@ -25,7 +25,7 @@ from vla_guard.scoring import action_entropy
 LLAMA_SPACE_TOKEN = 29871
 # OpenVLA was trained on sequences of up to 2048 tokens, which the image and the action must fit too.
 LONGEST_PROMPT = 1536
-# In float32, two logits this close may swap places from one way of decoding to another. About one action in a
+# In float32, two logits this close may swap places between decoding modes. About one action in a
 # hundred has such a pair. In half precision they are too common to decode again.
 NEAR_TIE = 1e-4
 # Keywords of `generate` that cannot change one prompt's action.
@@ -52,7 +52,7 @@ class OpenVLA(Network):
     Attributes:
         processor: Stands in for the official one.
         drafter: Guesses `predict_action`'s tokens from the actions before. None turns speculation off.
-        fast: The fast ways of decoding. None leaves only the plain path.
+        fast: The fast modes of decoding. None leaves only the plain path.
         space_token: Ends every prompt, as it did in training.
     """
 
@@ -80,9 +80,9 @@ class OpenVLA(Network):
         self._norm_stats = named_statistics(statistics)
 
     @property
-    def decoding_way(self) -> str:
+    def decoding_mode(self) -> str:
         """How the latest action was decoded, such as "speculative compiled CUDA graph"."""
-        return str(self.fast.latest.way) if self.fast and self.fast.latest else "plain path"
+        return str(self.fast.latest.mode) if self.fast and self.fast.latest else "plain path"
 
     def free_gpu_memory(self) -> int | None:
         """In bytes, or None on the CPU."""
@@ -168,7 +168,7 @@ class OpenVLA(Network):
         return [self._prediction(decoded, row, stats) for row in range(len(prompts))]
 
     def reset_fast_path(self) -> FastDecoder:
-        """Drop every graph, and try every fast way again. Call it after replacing a weight's tensor."""
+        """Drop every graph, and try every fast mode again. Call it after replacing a weight's tensor."""
         self.fast = FastDecoder(self, self.tokens)
         return self.fast
 
@@ -211,7 +211,7 @@ class OpenVLA(Network):
             pixel_values = pixel_values.to(self.device, self.dtype)
             run = partial(self._decode_on_device, prompts, pixel_values, dof, choose, use_cache)
             decoded = self._to_host(run(lone_drafter), features)
-            speculated = self.fast and self.fast.latest and self.fast.latest.way.speculative
+            speculated = self.fast and self.fast.latest and self.fast.latest.mode.speculative
             if speculated and self.dtype.itemsize >= 4 and _has_near_tie(decoded.logits):
                 # Rounding decides such a tie, and how a pass rounds depends on what was guessed.
                 decoded = self._to_host(run(None), features)

@@ -1,6 +1,6 @@
-"""Holds a fast way of decoding against transformers' own forward pass, before it serves an action.
+"""Holds a fast mode of decoding against transformers' own forward pass, before it serves an action.
 
-In half precision, two right ways differ in their logits by more than a misplaced token or a wrong image
+In half precision, two right modes differ in their logits by more than a misplaced token or a wrong image
 does. So the logits are only one of three tests, which every row must pass:
 
 1. The first layer's keys must match. They have hardly been rounded, and show which image went in and at
@@ -45,7 +45,7 @@ HALF_PRECISION_LIMITS = Errors(image=0.15, positions=0.05, logits=0.25, features
 
 
 class Disagreement(ArithmeticError):
-    """A fast way does not compute what the plain path does."""
+    """A fast mode does not compute what the plain path does."""
 
 
 class SelfCheck:
