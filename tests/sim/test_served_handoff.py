@@ -98,6 +98,7 @@ def test_the_page_asks_where_an_attempt_began_and_clears_a_stopped_robot(browser
     expect(page.locator("#attempt")).to_contain_text("before step 3")
     expect(page.locator("#task")).to_have_text(hostile)
     assert page.locator("#success").is_disabled() and page.locator("#take_over").is_hidden()
+    assert_fits(page)
     page.check("#since_pause")
     page.click("#success")
     says(page, "The episode is over: success")
