@@ -1,5 +1,6 @@
 """The /act server on loopback, with clients that encode by json-numpy itself."""
 
+import json
 import re
 import subprocess
 import sys
@@ -13,6 +14,8 @@ import json_numpy
 import numpy as np
 import pytest
 from starlette.testclient import TestClient
+from websockets.exceptions import InvalidStatus
+from websockets.sync.client import connect
 
 from scripts.serve_load import CLIENTS, replies, script
 from vla_guard import Guard, WindowScorer, openvla, read_episodes
@@ -237,3 +240,17 @@ def test_the_command_serves_on_loopback():
             assert act(httpx.Client(trust_env=False, timeout=60), url).status_code == 200
         finally:
             server.kill()
+
+
+def test_the_servers_page_needs_its_own_token_and_origin(serve):
+    client = serve(token="secret")
+    token = client.server.page.token
+    assert [client.get(f"/operator?token={given}").status_code for given in ("secret", token)] == [403, 200]
+    assert act(client, f"/act?token={token}").status_code == 401
+    origin = str(client.base_url).rstrip("/")
+    live = origin.replace("http", "ws") + "/live?token="
+    for given, source in ((token, "http://localhost:1"), (token, None), ("secret", origin)):
+        with pytest.raises(InvalidStatus):
+            connect(live + given, origin=source, proxy=None)
+    with connect(live + token, origin=origin, proxy=None) as link:
+        assert json.loads(link.recv(10))["robots"] == []

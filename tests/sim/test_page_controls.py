@@ -1,5 +1,6 @@
 """The operator's page in Chromium, on a loop of the user's own that keeps every action."""
 
+import json
 import re
 import socket
 import threading
@@ -128,6 +129,18 @@ def test_a_stalled_link_is_shown_stops_the_arm_and_mends_itself(browser, operato
     relay.flowing.set()
     take_over(page)
     assert not np.any(np.array(robot.executed[still_from:])[:, :6])
+
+
+def test_a_try_that_the_page_gave_up_does_not_close_its_newer_link(operator):
+    origin, token = operator.url.split("/?")
+    live = f"{origin.replace('http', 'ws')}/live?{token}&tab=one&attempt="
+    with (
+        connect(live + "10", origin=origin, proxy=None) as newer,
+        connect(live + "9", origin=origin, proxy=None),
+    ):
+        for number in range(1, 12):
+            assert json.loads(newer.recv(10))["number"] == number
+            newer.send(json.dumps({"seen": number}))
 
 
 def test_a_tap_is_one_step_however_slow_the_loop(browser, operator, loop):

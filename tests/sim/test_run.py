@@ -99,6 +99,7 @@ def test_a_run_records_its_settings_and_refuses_others(cli, left_alone):
 def test_a_replay_retraces_the_run(cli, left_alone, assert_same_episodes):
     assert cli("replay", left_alone, "--workers", 0, "--out", "replay").status == 0
     assert_same_episodes("replay", left_alone)
+    assert read_episodes("replay").episodes[0].model.unnorm_key == "demo"
 
 
 @pytest.mark.parametrize(("owner", "method"), [(ModelPolicy, "propose"), (SimulatorSwitcher, "step")])

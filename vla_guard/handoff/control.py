@@ -192,13 +192,14 @@ class Handoff(Supervisor):
         follows_policy, self._policy_drove = self._policy_drove, action is not None
         if action is None:
             return
-        move = action[self.space.motion_axes]
+        move = action.copy()
         if self.space.absolute:
             # The jump from where a person left the arm says nothing of the policy's speed.
             if not follows_policy or self.last_action is None:
                 return
-            move = move - self.last_action[self.space.motion_axes]
-        self._fastest = np.abs(move) if self._fastest is None else np.maximum(self._fastest, np.abs(move))
+            move[self.space.target_axes] -= self.last_action[self.space.target_axes]
+        sizes = np.abs(move[self.space.motion_axes])
+        self._fastest = sizes if self._fastest is None else np.maximum(self._fastest, sizes)
 
     def _learn_from(self, action: Array) -> None:
         """Hold an assumed space against what the policy really sends."""

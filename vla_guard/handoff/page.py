@@ -28,6 +28,8 @@ UPDATES_IN_FLIGHT = 6
 # A command is dropped if the person gave it on a picture that is more than this many seconds old.
 OLDEST_PICTURE = 1.0
 MAX_WAITING_MESSAGES = 16
+# A page numbers its tries to connect. Padded to this many digits, the numbers sort as text.
+ATTEMPT_DIGITS = 12
 POLICY_VIOLATION = 1008
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; "
@@ -82,9 +84,11 @@ class OperatorPage:
         await socket.accept()
         link = _Link(socket, self._fleet)
         # A page that has reconnected gives up its stalled link, which may take seconds more to close.
-        for stalled in [other for other in self._links if link.tab and other.tab == link.tab]:
-            stalled.close()
+        # Its tries can arrive in any order.
         self._links.add(link)
+        same_tab = [other for other in self._links if link.tab and other.tab == link.tab]
+        for stalled in sorted(same_tab, key=lambda other: other.attempt)[:-1]:
+            stalled.close()
         self.opened.set()
         try:
             await link.run()
@@ -99,6 +103,7 @@ class _Link:
 
     def __init__(self, socket: WebSocket, fleet: Fleet) -> None:
         self.tab = socket.query_params.get("tab")
+        self.attempt = socket.query_params.get("attempt", "").zfill(ATTEMPT_DIGITS)
         self._socket, self._fleet = socket, fleet
         self._key: str | None = None
         self._closed = False

@@ -57,7 +57,10 @@ def play_and_record(
         for episode in done.values():
             drift.add_episode(episode)
         crashes = 0
+        recorded_models = {job.name: job.recorded.model for job in jobs if job.recorded}
         for episode, model, video in results:
+            # A replay loads no model, but its actions are still those of the one that was recorded.
+            model = model or recorded_models.get(episode.name)
             if folder:
                 folder.write(episode, model, video)
                 keep_guard(plan.guard, folder)

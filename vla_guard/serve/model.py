@@ -121,8 +121,8 @@ def with_models_space(settings: Settings, model: "OpenVLA") -> tuple[Settings, s
         )
     trained = np.maximum(np.abs(statistics["q01"]), np.abs(statistics["q99"]))[declared.motion_axes]
     if not trained.all():
-        return replace(settings, space=ActionSpace(declared.names, grippers=declared.grippers)), None
-    space = ActionSpace(declared.names, grippers=declared.grippers, speeds=SHARE_OF_TRAINED * trained)
+        return replace(settings, space=declared.replace()), None
+    space = declared.replace(speeds=SHARE_OF_TRAINED * trained)
     return replace(settings, space=space), key
 
 
@@ -130,4 +130,4 @@ def _as_on_the_wire(space: ActionSpace, statistics: Mapping[str, Any]) -> Action
     """`space` with its two-valued grippers as the model returns them, which is what the client expects."""
     two_valued = {space.names[axis] for axis in openvla_gripper_axes(statistics) if axis < space.dof}
     grippers = {name: RAW_GRIPPER if name in two_valued else own for name, own in space.grippers.items()}
-    return ActionSpace(space.names, absolute=space.absolute, grippers=grippers)
+    return space.replace(grippers=grippers)

@@ -5,7 +5,6 @@ from typing import Any
 
 from vla_guard.core.errors import InputError
 from vla_guard.core.space import ActionSpace
-from vla_guard.core.space_file import space_from_dict
 from vla_guard.guard import Guard
 from vla_guard.handoff.control import DEFAULT_TIMEOUT
 from vla_guard.scoring.scorer import positive
@@ -71,7 +70,7 @@ class Settings:
         own_speeds = guard.space.speeds if guard.space else None
         guard.declare_space(self.space)
         if guard.space and own_speeds and not guard.space.speeds:
-            guard.space = space_from_dict(guard.space.as_dict() | {"speeds": own_speeds})
+            guard.space = guard.space.replace(speeds=own_speeds)
         if self.mode != "handoff":
             return guard
         if guard.space is None or guard.space.assumed:

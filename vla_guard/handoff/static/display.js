@@ -122,7 +122,7 @@ function drawButtons({ update, stalled }) {
   const cannotSteer = !robot.can_steer || Boolean(robot.ending) || Boolean(update.farewell);
   const mustChoose = Boolean(pause) && update.running && !update.marked;
   const cannotMark = isLocked || !update.running || update.marked;
-  const question = mustChoose ? `The requests paused for ${Math.round(pause.seconds)} s before step ${pause.step}. That was:` : "";
+  const question = mustChoose ? `The robot was silent for ${Math.round(pause.seconds)} s before step ${pause.step}` : "";
   if (element("pause_words").textContent !== question) element("whole").checked = element("since_pause").checked = false;
   write("pause_words", question);
   const isUndecided = mustChoose && !element("whole").checked && !element("since_pause").checked;

@@ -9,6 +9,7 @@ class Link {
   constructor(onChange) {
     this.onChange = onChange;
     this.tab = Math.random().toString(36).slice(2);
+    this.attempts = 0;
     this.update = null;
     this.stalled = false;
     this.connect();
@@ -20,7 +21,7 @@ class Link {
       this.socket.onmessage = null;
       this.socket.close();
     }
-    this.socket = new WebSocket(`ws://${location.host}/live${location.search}&tab=${this.tab}`);
+    this.socket = new WebSocket(`ws://${location.host}/live${location.search}&tab=${this.tab}&attempt=${++this.attempts}`);
     this.socket.onmessage = (event) => this.receive(JSON.parse(event.data));
     this.heardAt = performance.now();
     // A new connection shows the robot that the old one did.
