@@ -37,7 +37,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"vla-guard: {error}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
-        print("vla-guard: interrupted. What had finished is saved.", file=sys.stderr)
+        keeps_episodes = getattr(args, "record", None) or ("on_alarm" in args and getattr(args, "out", None))
+        saved = " The episodes that had finished are saved." if keeps_episodes else ""
+        print(f"vla-guard: interrupted.{saved}", file=sys.stderr)
         return 130
 
 

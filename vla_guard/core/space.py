@@ -238,7 +238,8 @@ class ActionSpace:
 
     def replace(self, **changes: Any) -> "ActionSpace":
         """A declared space like this one, with other values for some of the constructor's arguments."""
-        return ActionSpace(**self.as_dict() | {"assumed": False} | changes)
+        arguments: dict[str, Any] = {**self.as_dict(), "assumed": False, **changes}
+        return ActionSpace(**arguments)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, ActionSpace) and self.as_dict() == other.as_dict()
