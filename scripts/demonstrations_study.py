@@ -16,6 +16,7 @@ from scripts.cross_validate import array_alarm, cross_validate
 from scripts.demo_policy.demonstrate import FIRST_SEED, demonstrate
 from vla_guard import read_episodes
 from vla_guard.calibration.fitting import FEWEST_SUCCESSES
+from vla_guard.core.actions import Array
 from vla_guard.episodes import Dataset, Episode, Outcome, Scene
 from vla_guard.sim.graphics import import_robosuite
 from vla_guard.sim.interface import SensorRequest
@@ -33,7 +34,7 @@ def record_demonstrations(slowdown: float) -> Dataset:
     episodes = []
     for index in range(DEMONSTRATIONS):
         task, seen = simulator.reset(Scene("demo", index % len(INSTRUCTIONS), FIRST_SEED + index, 0))
-        rows = []
+        rows: list[tuple[Array, Array, list[float]]] = []
         while not seen.success and len(rows) < MOST_STEPS:
             assert seen.layout is not None
             action = demonstrate(seen.layout)

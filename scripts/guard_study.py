@@ -111,8 +111,7 @@ class Study:
         """pi0.5 judged chunk by chunk: the figures, and each failure's alarm beside a timer's."""
         splits = repeated_splits(self.data[PI05], REPEATS)
         for method in ("auto", "timer"):
-            options = {"method": method, "weights": self.weights[PI05]}
-            print(f"{method}: {cross_validate(splits, **options)[0]}")
+            print(f"{method}: {cross_validate(splits, method=method, weights=self.weights[PI05])[0]}")
             for train, test in splits[:FOLDS]:
                 guard = calibrate(train, method=method, weights=self.weights[PI05]).guard
                 for episode in (episode for episode in test if not episode.success):

@@ -1,4 +1,3 @@
-import re
 from dataclasses import replace
 
 import numpy as np
@@ -104,7 +103,7 @@ def test_an_empty_grasp_is_named_with_its_step(calibration):
     missed = replace(success, signals=success.signals | {"gripper_width": width})
     guard = calibration.guard.copy()
     assert closed_at <= live_alarm(guard, missed) < closed_at + 10
-    assert re.fullmatch(rf"the gripper closed on nothing(, since| at) step {closed_at}", guard.verdict.reason)
+    assert guard.verdict.reason == f"the gripper closed on nothing at step {closed_at}"
 
 
 def test_a_task_that_is_done_with_the_gripper_shut_does_not_blunt_the_others():
@@ -164,6 +163,15 @@ def test_an_aborted_failure_changes_nothing():
     before, after = calibrate(successes), calibrate(Dataset([*successes.episodes, aborted]))
     assert after.chosen.name == before.chosen.name
     assert after.guard.threshold == pytest.approx(before.guard.threshold)
+
+
+def test_a_few_episodes_without_signals_do_not_cost_the_rest_theirs():
+    data = Dataset([replace(e, signals={}) for e in DATA.episodes[:8]] + DATA.episodes[8:]).without_entropy()
+    guard, task = calibrate(data).guard, DATA.episodes[0].task
+    assert len(guard.rule_for(task, ("position", "gripper_width"), has_entropy=False).scorer.signals) == 2
+    assert len(guard.rule_for(task, (), has_entropy=False).success_peaks) == 72
+    one_measured = Dataset([DATA.episodes[0], *DATA.without_signals().episodes[1:]]).without_entropy()
+    assert "Too few successes have gripper_width and position" in " ".join(calibrate(one_measured).notes)
 
 
 @pytest.mark.parametrize("count", [9, 18])
@@ -238,6 +246,11 @@ def test_the_papers_method_and_settings(cli, tmp_path):
         (Dataset(DATA.episodes[:8]), {}, "at least 19 successes, and there are 8"),
         (Dataset(DATA.episodes[:10]), {"false_alarms": 0.05}, "at least 19 successes, and there are 10"),
         (Dataset([replace(e) for e in DATA.episodes[:8] * 3]), {}, "there are 8, not counting repeats"),
+        (
+            Dataset([replace(e, signals={"joints": e.actions[:, : 2 + e.success]}) for e in DATA.episodes]),
+            {},
+            "joints has 3 numbers in some episodes, and 2 in others",
+        ),
         (DATA, {"chunk_steps": 0}, "whole number"),
         (DATA, {"scores": [len]}, "Scorer objects or classes"),
         (DATA, {"method": "timer", "demonstrations": DATA}, "only the default method"),

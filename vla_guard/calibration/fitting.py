@@ -5,10 +5,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from vla_guard.calibration import paper_score
-from vla_guard.calibration.bounding import Candidate, bound, bound_with_deadline, with_rate
-from vla_guard.calibration.candidates import CandidateScore, as_given, own_score
-from vla_guard.calibration.choice import FAILURES_TO_CHOOSE, choose
-from vla_guard.calibration.default_score import fit_evidence, inputs_for_any_task, inputs_with_routes
+from vla_guard.calibration.bounding import Candidate, bound, with_rate
+from vla_guard.calibration.candidates import as_given, own_score
+from vla_guard.calibration.default_guard import DefaultGuard
 from vla_guard.calibration.demonstrations import read_demonstrations
 from vla_guard.calibration.provenance import describe_calibration
 from vla_guard.calibration.records import Records
@@ -16,10 +15,9 @@ from vla_guard.calibration.thresholds import successes_needed
 from vla_guard.calibration.weights import Weights, starting_weights
 from vla_guard.core.errors import InputError
 from vla_guard.core.space_file import SpaceLike
-from vla_guard.core.step import Trajectory
 from vla_guard.episodes import Data, Dataset, as_dataset
-from vla_guard.guard import Guard, Rule
-from vla_guard.scoring import FeatureScorer, Scorer, TimerScorer
+from vla_guard.guard import Guard
+from vla_guard.scoring import Scorer, TimerScorer
 from vla_guard.scoring.kinds import BUILT_IN, OwnScores
 
 METHODS = ("auto", "paper", "entropy", "timer")
@@ -80,8 +78,6 @@ def calibrate(
     own = _instances(scores)
     _check_options(method, config, own, demonstrations)
     dataset = _in_chunks(as_dataset(data, space), chunk_steps)
-    dataset.labelled()
-    dataset.check_space()
     records = Records.of(dataset)
     if not records.fair_successes.any():
         count = records.left_alone.sum() + records.repeats
@@ -97,8 +93,9 @@ def calibrate(
         rate = _settle_rate(false_alarms, records, notes)
         if method == "auto" and not config:
             shown = [] if demonstrations is None else read_demonstrations(demonstrations, records.space)
-            rivals = _rivals(records, own, rate, seed, notes)
-            rules, candidates = _default_rules(records, rivals, shown, weights, rate, seed, notes)
+            starting = weights or starting_weights()
+            kept, passed_over = DefaultGuard(records, shown, own, starting, rate, seed, notes).fit()
+            rules, candidates = [candidate.rule for candidate in kept], kept + passed_over
         else:
             candidates = _one_score(records, method, config, own, rate, seed)
             rules = [candidates[0].rule]
@@ -115,52 +112,6 @@ def with_false_alarms(guard: Guard, rate: float) -> Guard:
     provenance = guard.provenance and replace(guard.provenance, false_alarms=rate)
     rules = [with_rate(rule, rate) for rule in guard.rules]
     return Guard.from_rules(rules, guard.on_alarm, space=guard.space, provenance=provenance)
-
-
-def _default_rules(
-    records: Records,
-    rivals: list[CandidateScore],
-    demonstrations: list[Trajectory],
-    weights: Weights | None,
-    rate: float,
-    seed: int,
-    notes: list[str],
-) -> tuple[list[Rule], list[Candidate]]:
-    """The guard's rules, and the candidates with the best rule's first."""
-    starting = weights or starting_weights()
-    kept: list[Candidate] = []
-    for forms in (inputs_with_routes(records, demonstrations, seed), inputs_for_any_task(records)):
-        fitted = [score for inputs in forms for score in fit_evidence(inputs, starting, seed)]
-        fitted = [score for score in fitted if len(score.peaks) >= successes_needed(rate)]
-        if not fitted:
-            continue
-        winner = choose(fitted[0], rivals)
-        if winner is not fitted[0]:
-            name = winner.name if fitted[0].tasks else f"{winner.name}, any task"
-            kept.append(bound_with_deadline(replace(winner, name=name), rate, fitted[0].tasks))
-        kept += [bound_with_deadline(score, rate, score.tasks) for score in fitted]
-    notes += _notes_on_tasks(records, kept[0].rule, demonstrations, rate)
-    names = {candidate.name for candidate in kept}
-    passed_over = [bound(rival, rate) for rival in rivals if rival.name not in names]
-    return [candidate.rule for candidate in kept], kept + passed_over
-
-
-def _rivals(
-    records: Records, own: list[Scorer], rate: float, seed: int, notes: list[str]
-) -> list[CandidateScore]:
-    """The scores that may replace the default."""
-    rivals = [own_score(scorer, records, successes_needed(rate), seed) for scorer in own]
-    can_spare_half = records.count_successes() >= 2 * successes_needed(rate)
-    can_spare_half &= bool(records.fair_failures.sum() >= 2 * FAILURES_TO_CHOOSE)
-    if can_spare_half and records.signals >= set(FeatureScorer.signals):
-        rivals.append(own_score(FeatureScorer(), records, successes_needed(rate), seed))
-    if records.has_entropy:
-        rivals += paper_score.candidates(records, rate, seed)
-    else:
-        notes.append("Entropies are not recorded for all episodes, so the paper's score is not a candidate.")
-    if not records.fair_failures.any():
-        notes.append("With no failures to compare scores on, the default is used.")
-    return [*rivals, as_given("timer", TimerScorer(), records)]
 
 
 def _one_score(
@@ -240,24 +191,5 @@ def _notes_on_records(records: Records) -> list[str]:
         notes.append(
             f"{(~records.left_alone).sum()} successes would have been stopped had they scored higher. They "
             f"teach the routes, and the {records.fair_successes.sum()} left alone set the threshold."
-        )
-    return notes
-
-
-def _notes_on_tasks(records: Records, best: Rule, demonstrations: list[Trajectory], rate: float) -> list[str]:
-    notes = []
-    thin = set(records.tasks) - (best.tasks or set())
-    if best.tasks is None:
-        notes.append(
-            f"Routes take {successes_needed(rate)} successes in tasks that have two or more from different "
-            "starts. Without them the guard alarms later."
-        )
-    elif thin:
-        notes.append(f"{len(thin)} tasks have under 2 successes from different starts, and so get no routes.")
-    unused = {demonstration.task for demonstration in demonstrations} - set(records.tasks[records.success])
-    if unused:
-        notes.append(
-            f"The demonstrations of {len(unused)} tasks, such as {min(unused)!r}, are left out. It takes a "
-            "successful rollout with the same instruction to show the policy's tempo."
         )
     return notes

@@ -7,8 +7,9 @@ import numpy as np
 
 from vla_guard.calibration.repeats import find_relatives
 from vla_guard.core.actions import Array
+from vla_guard.core.errors import InputError
 from vla_guard.core.space import ActionSpace
-from vla_guard.core.step import Trajectory
+from vla_guard.core.step import ARM_STATE, Trajectory
 from vla_guard.episodes.dataset import Dataset
 
 # A failure shorter than this share of a typical success was aborted, and shows nothing of any score.
@@ -37,12 +38,14 @@ class Records:
 
     @classmethod
     def of(cls, dataset: Dataset) -> "Records":
-        """Raises InputError if no episode was left alone."""
+        """Raises InputError if no episode was left alone, or the actions are not what their space says."""
         labelled = dataset.labelled()
+        dataset.check_space()
         known = set(labelled)
         # Those left alone come first, so that of two repeats it is they that are kept.
         episodes = labelled + [e for e in dataset.unaided() if e.success and e not in known]
         trajectories = dataset.trajectories(episodes)
+        check_signal_sizes(trajectories)
         space = dataset.action_space
         starts = [e.scene and (e.scene.suite, e.scene.init_state) for e in episodes]
         families, is_repeat = find_relatives(trajectories, space.motion_axes, starts)
@@ -53,7 +56,7 @@ class Records:
 
     @cached_property
     def success(self) -> Array:
-        return np.array([trajectory.success for trajectory in self.trajectories])
+        return np.array([trajectory.success for trajectory in self.trajectories], dtype=bool)
 
     @cached_property
     def lengths(self) -> Array:
@@ -89,6 +92,17 @@ class Records:
         """The names of those that every episode has."""
         return set.intersection(*(set(trajectory.signals) for trajectory in self.trajectories))
 
+    @cached_property
+    def patchy_signals(self) -> set[str]:
+        """Those of the arm's state that some episodes have and others lack."""
+        somewhere = set().union(*(trajectory.signals for trajectory in self.trajectories))
+        return somewhere.intersection(ARM_STATE) - self.signals
+
+    def best_measured(self) -> "Records":
+        """The episodes that have all of `patchy_signals`."""
+        kept = np.array([self.patchy_signals <= each.signals.keys() for each in self.trajectories])
+        return Records(self.select(kept), self.space, self.families[kept], self.left_alone[kept])
+
     def count_successes(self, among: Array | bool = True) -> int:
         """How many of the fair successes count towards a bound on false alarms."""
         sizes = np.bincount(self.families[self.fair_successes & among])
@@ -110,3 +124,15 @@ class Records:
             shuffled, key=lambda family: (self.success[firsts[family]], self.tasks[firsts[family]])
         )
         return np.argsort(order)[family_of] % count
+
+
+def check_signal_sizes(trajectories: list[Trajectory]) -> None:
+    """Refuse episodes in which one signal has different sizes."""
+    sizes: dict[str, int] = {}
+    for trajectory in trajectories:
+        for name, rows in trajectory.signals.items():
+            if sizes.setdefault(name, rows.shape[1]) != rows.shape[1]:
+                raise InputError(
+                    f"The signal {name} has {sizes[name]} numbers in some episodes, "
+                    f"and {rows.shape[1]} in others."
+                )

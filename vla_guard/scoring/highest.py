@@ -1,4 +1,4 @@
-"""Several scores under one threshold."""
+"""Several scores under one threshold, as guard files of format 1 hold them."""
 
 import math
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ MAX_PARTS = 16
 class HighestScorer(Scorer):
     """The highest of `parts`, each divided by its entry in `scales`.
 
-    Calibration sets a scale to the part's peak in a typical success, so 1 is ordinary for all of them.
+    A scale is the part's peak in a typical success, so 1 is ordinary for all of them.
     """
 
     kind = "highest"

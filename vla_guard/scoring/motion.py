@@ -1,4 +1,4 @@
-"""A step described by where the commands so far have led, for comparing one episode with another."""
+"""A step described by where the commands so far have led, for the path score of format 1."""
 
 import numpy as np
 

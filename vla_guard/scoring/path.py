@@ -1,4 +1,4 @@
-"""Distance from the paths that successes of the same task took. It needs no failures and no logits."""
+"""Distance from the paths of a task's successes, as guard files of format 1 hold it."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -16,8 +16,10 @@ from vla_guard.scoring.scorer import Explanation, Scorer, leading, positive
 
 # These bound a step's cost, however many episodes were calibrated on.
 MAX_PATHS, MAX_POINTS = 40, 4096
-# One close path may be chance; two are a habit.
+# The distance is the mean over this many nearest successes.
 NEIGHBOURS = 2
+# So many steps are compared with the paths at once, to stay in the CPU's cache.
+BLOCK = 24
 STORED = np.dtype("<f2")
 
 
@@ -40,11 +42,9 @@ class Paths:
         self._starts = np.cumsum([0, *lengths[:-1]])
         self._matrix = np.ascontiguousarray(np.vstack([-2 * self.points.T, (self.points**2).sum(axis=1)]))
 
-    def distance(self, features: Array, without: int | None = None) -> Array:
+    def distance(self, features: Array) -> Array:
         """From each row to the nearest points of the closest paths. Rows end in a constant 1."""
         squares = np.minimum.reduceat(features @ self._matrix, self._starts, axis=-1)
-        if without is not None:
-            squares[..., without] = np.inf
         squares.sort()
         closest = squares[..., :NEIGHBOURS] + (features * features).sum(axis=-1, keepdims=True) - 1
         return np.sqrt(np.abs(closest)).sum(axis=-1) / NEIGHBOURS
@@ -89,12 +89,10 @@ class PathScorer(Scorer):
         self._mean += RECENCY * (float(paths.distance(self._features)) - self._mean)
         return self._mean / math.sqrt(self._motion.steps + paths.head_start)
 
-    def trace(self, actions: Array, entropy: Array | None, without: int | None = None) -> Array:
-        """`without` leaves one stored path out, so that a success can be scored against the others."""
+    def trace(self, actions: Array, entropy: Array | None) -> Array:
         paths, steps = self._paths, len(actions)
         features = self.weights * np.column_stack([describe(actions), np.ones(steps)])
-        # In blocks that stay in the CPU's cache.
-        distances = [paths.distance(features[start : start + 24], without) for start in range(0, steps, 24)]
+        distances = [paths.distance(features[start : start + BLOCK]) for start in range(0, steps, BLOCK)]
         return running_mean(np.concatenate(distances)) / np.sqrt(np.arange(1, steps + 1) + paths.head_start)
 
     def explain(self) -> Explanation:
