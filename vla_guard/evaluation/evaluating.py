@@ -219,7 +219,10 @@ def _measurable(dataset: Dataset) -> tuple[Families, list[str]]:
             "Run with --run-on 0.2, or with --on-alarm log."
         )
     if len(episodes) < len(labelled):
-        notes.append(f"{len(labelled) - len(episodes)} episodes repeat others, and each counts only once.")
+        repeats = len(labelled) - len(episodes)
+        notes.append(
+            f"Copies and near-copies count once, which leaves out {repeats} of {len(labelled)} episodes."
+        )
     return episodes, notes
 
 

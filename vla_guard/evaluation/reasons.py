@@ -15,7 +15,7 @@ NO_REASON = "the score is above its threshold"
 # The parts of a reason that belong to one episode.
 _PARTICULARS = re.compile(
     r",? (at|since|from) step \d+"  # when
-    r"| after \d+ steps| \d+ steps, which is"  # for how long
+    r"|, which take about \d+ steps| \d+ steps, which is"  # for how long
     r"| (once|\d+ times)"  # how often
     r"|, mostly on [^,;]+"  # on which axes
     r"|;.*| \([^)]*\)"  # a remark
