@@ -22,6 +22,8 @@ FAILURES_TO_ADJUST, SUCCESSES_TO_ADJUST = 12, 60
 FOLDS = 5
 # Of the successes, and of the failures. More would cost time and change little.
 MOST_SAMPLES = 300
+# Calibration searches the routes in single precision. Raised by this, its scores are never below live ones.
+SINGLE_PRECISION = 1e-3
 
 
 class Inputs(NamedTuple):
@@ -119,6 +121,7 @@ def _candidate(inputs: Inputs, weights: Array, scores: Array) -> CandidateScore:
     table = inputs.table
     scorer = EvidenceScorer(dict(zip(CLUES, weights.tolist())), table.norms, table.routes)
     tasks = frozenset(table.routes) or None
+    scores = scores + SINGLE_PRECISION if table.routes else scores
     return CandidateScore(inputs.name, scorer, table.records, scores, table.measured, tasks)
 
 
