@@ -174,3 +174,49 @@ def test_a_space_by_name_from_a_file_and_from_statistics(tmp_path):
     path.write_text(json.dumps({"action": statistics}))
     with pytest.raises(InputError, match="moves or targets"):
         as_space(path)
+
+
+def wandering(columns):
+    """Twenty smooth actions. `columns` has m for a motion axis, and g for a closed gripper."""
+    waves = 0.6 * np.sin(np.arange(20)[:, None] / 4 + np.arange(len(columns)))
+    return np.where([kind == "g" for kind in columns], 1.0, waves)
+
+
+@pytest.mark.parametrize("columns", ["mmmgmmmg", "gmmm", "mmm"], ids=["two arms", "gripper first", "none"])
+def test_an_undeclared_arm_whose_gripper_is_not_just_the_last_axis_is_never_paused(columns):
+    _, step = rig()
+    for action in wandering(columns):
+        step(action)
+    with pytest.raises(InputError, match="Declare what the actions mean"):
+        step(None, Command(Request.PAUSE))
+
+
+def test_a_continuous_gripper_that_hits_openvlas_value_by_chance_keeps_its_convention():
+    _, step = rig()
+    for grip in (-0.998, 254 / 255):
+        step([0] * 6 + [grip])
+    step(None, Command(Request.PAUSE))
+    assert step(None, Command(Request.TAKE_OVER, grip="open"))[-1] == -1
+
+
+def test_making_a_handoff_clears_no_alarm():
+    guard = Guard(TimerScorer(), 0)
+    guard.update([0] * 7)
+    handoff = Handoff(guard, SimpleNamespace(poll=lambda situation: Command(Request.HAND_BACK)))
+    assert handoff.step(lambda: [1] * 7) is None and guard.verdict.alarm
+
+
+def test_a_chunk_that_was_judged_whole_is_executed_an_action_at_a_time():
+    handoff, _ = rig(LIBERO, alarm_at=5)
+    handoff.guard.chunk_steps, queue = 3, []
+    chunk = np.linspace(0.1, 0.4, 4)[:, None] * ([1] * 6 + [-1])
+
+    def policy():
+        if not queue:
+            handoff.guard.update(chunk)
+            queue.extend(chunk[:3])
+        return queue.pop(0)
+
+    executed = [handoff.step(policy)[0] for _ in range(5)]
+    np.testing.assert_allclose(executed, [0.1, 0.2, 0.3, 0, 0])
+    assert not handoff.guard.verdict.reason.startswith("fault")

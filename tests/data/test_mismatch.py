@@ -1,13 +1,15 @@
 """Actions written otherwise than calibration's are named as that, live and in files."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from scripts.synthetic import make_dataset
-from vla_guard import LIBERO, ActionSpace, InputError, calibrate, evaluate, read_episodes
+from vla_guard import LIBERO, ActionSpace, Guard, InputError, calibrate, evaluate, read_episodes
 from vla_guard.episodes import Dataset
+from vla_guard.handoff import Handoff
 
 CHANGES = {
     "gripper 1 open, 0 closed": (lambda a: np.c_[a[:, :6], a[:, 6] < 0], "gripper command"),
@@ -83,3 +85,24 @@ def test_real_episodes_raise_no_mismatch_until_their_units_change(reference, sui
     assert not any(first_reason(guard, episode) for episode in held_out.episodes)
     in_metres = changed(held_out, CHANGES["motion in metres"][0])
     assert all("units" in first_reason(guard, episode) for episode in in_metres.episodes if episode.success)
+
+
+def test_an_arm_whose_units_have_proved_wrong_is_not_held_by_them(guard):
+    handoff = Handoff(guard.copy(), SimpleNamespace(poll=lambda situation: None))
+    handoff.reset("move thing 0", last_action=[12, -85, 90, 45, -3, 22, -1])
+    assert handoff.step(lambda: [12, -85, 90, 45, -3, 22, -1]) is None
+
+
+def test_one_fingers_travel_does_not_pass_for_the_grippers_width():
+    guard = Guard.load("libero_spatial")
+    guard.threshold = np.inf
+    for width, is_fault in ((0.078, False), (0.039, True), (0.0, True)):
+        guard.reset()
+        for _ in range(15):
+            guard.update([0.8, 0, 0, 0, 0, 0, -1], gripper_width=width)
+        assert ("whole gap" in (guard.verdict.reason or "")) == is_fault
+
+
+def test_openvlas_own_gripper_does_not_pass_for_liberos():
+    with pytest.raises(InputError, match="runs from 0 to 1, but"):
+        calibrate(changed(make_dataset(32), CHANGES["gripper 1 open, 0 closed"][0]), space=LIBERO)

@@ -182,3 +182,41 @@ def test_successes_that_a_stopping_guard_let_through_set_no_threshold(tmp_path):
     data = read_episodes(tmp_path)
     assert [len(episode) for episode in data.unaided()] == [2, 4]
     assert [len(episode) for episode in data.labelled()] == [4]
+
+
+@pytest.mark.parametrize("chunk_steps", [None, 3])
+@pytest.mark.parametrize("order", ["judge, add", "add, judge"])
+@pytest.mark.parametrize("reset_first", [False, True])
+def test_the_record_is_the_same_in_any_order_of_calls(tmp_path, chunk_steps, order, reset_first):
+    guard = Guard(TimerScorer(), 6)
+    guard.chunk_steps = chunk_steps
+    with Recorder(tmp_path, guard=guard) as recorder:
+        recorder.start(task="a")
+        while not guard.verdict.alarm:
+            done = guard.verdict.step + 1
+            entropy = (done + np.arange(3.0))[:, None] * np.ones(7)
+            action, entropy = (np.tile(MOVE, (3, 1)), entropy) if chunk_steps else (MOVE, entropy[0])
+            if order == "add, judge":
+                recorder.add(action)
+            if not guard.update(action, entropy, joints=done).alarm and order == "judge, add":
+                recorder.add(action)
+        if reset_first:
+            guard.reset()
+        episode = recorder.end(success=False)
+    assert (episode.outcome, [alarm.step for alarm in episode.alarms]) == (Outcome.STOPPED, [6])
+    assert episode.entropy[:, 0].tolist() == (episode.scores - 1).tolist() == list(range(6))
+    assert episode.signals["joints"][:, 0].tolist() == ([0, 0, 0, 3, 3, 3] if chunk_steps else list(range(6)))
+
+
+def test_a_guarded_sitting_does_not_spoil_the_unguarded_one_before_it(tmp_path):
+    record(tmp_path, make_dataset(4).episodes)
+    guard = Guard(TimerScorer(), 0)
+    with Recorder(tmp_path, guard=guard) as recorder:
+        recorder.start(task="a")
+        with pytest.raises(InputError, match=r"shape \(7,\)"):
+            recorder.add(MOVE[1:])
+        guard.update(MOVE)
+        assert recorder.end(success=False).outcome is Outcome.STOPPED
+        recorder.start(task="a")
+        assert recorder.end(success=False, error=KeyError("camera")).error == "'camera'"
+    assert len(read_episodes(tmp_path).labelled()) == 4

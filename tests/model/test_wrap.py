@@ -88,3 +88,17 @@ def test_the_hook_and_our_model_give_the_same_features_and_only_when_asked(model
     assert ours["features"].shape == (1, 96)
     np.testing.assert_allclose(ours["features"], hooked["features"], atol=1e-3)
     assert not recorded("plain", model, False)
+
+
+def test_a_recorders_guard_judges_what_the_recorder_wraps(model, guard, inputs, tmp_path):
+    with Recorder(tmp_path, guard=guard) as recorder:
+        recorder.start(task=TASK)
+        guard.wrap(recorder.wrap(model)).predict_action(**inputs)
+        recorder.wrap(model).predict_action(**inputs)
+        assert recorder.end(success=True).scores.tolist() == [1, 2]
+
+
+def test_a_handoff_refuses_the_models_own_gripper_where_holds_are_in_another_convention(model, guard, inputs):
+    policy, handoff = guard.wrap(model), Handoff(guard, ScriptedOperator(), space="libero")
+    with pytest.raises(InputError, match="Convert it in the policy"):
+        handoff.step(lambda: policy.predict_action(**inputs))

@@ -398,3 +398,10 @@ def test_a_long_run_of_false_alarms_is_said():
         rig.press(success=True)
         rig.reset()
     assert rig.robots.drift.notice and rig.robots.describe(None)["notice"] == rig.robots.drift.notice
+
+
+def test_a_grip_stands_across_a_pause_and_a_new_instruction():
+    rig = Rig(Guard(Size(), 0.5), "handoff")
+    rig.kinds(5, GRASP, NAMED._replace(resets=False))
+    rig.now += 60
+    assert rig.act(WILD, NAMED._replace(resets=False), OTHER_TASK).actions.tolist() == [HOLD]

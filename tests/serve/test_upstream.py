@@ -295,3 +295,18 @@ def test_the_command_needs_no_torch(openpi, stack):
             np.testing.assert_array_equal(client.infer(OBSERVATION)["actions"], CHUNK)
         finally:
             run.kill()
+
+
+def test_a_reply_that_the_client_gave_up_on_does_not_become_the_hold(stack):
+    def replies():
+        yield np.array([14.0, 0])
+        time.sleep(1)
+        yield np.array([19.0, 100])
+        yield np.array([np.nan, 0])
+
+    space = ActionSpace(["pan", "jaw"], absolute=True, grippers={"jaw": (100, 0)}, speeds=[1])
+    address = proxy(stack, act_server(stack, replies()), chunk_steps=None, on_alarm="handoff", space=space)
+    act(address)
+    with pytest.raises(httpx.TimeoutException):
+        httpx.post(f"{address}/act", json={"instruction": "lift"}, timeout=0.2, trust_env=False)
+    assert json_numpy.loads(act(address).text).tolist() == [14, 0]

@@ -1,3 +1,4 @@
+import signal
 import subprocess
 import sys
 
@@ -19,6 +20,11 @@ def timer_guard(tmp_path):
     return make
 
 
+def heed_ctrl_c():
+    """A shell starts a background job with Ctrl-C ignored, and the job's children inherit that."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
 @pytest.fixture
 def start():
     """Starts vla-guard in a process of its own, which ends with the test."""
@@ -26,7 +32,7 @@ def start():
 
     def launch(*arguments, **options):
         command = [sys.executable, "-m", "vla_guard", *map(str, arguments)]
-        processes.append(subprocess.Popen(command, text=True, **options))
+        processes.append(subprocess.Popen(command, text=True, preexec_fn=heed_ctrl_c, **options))
         return processes[-1]
 
     yield launch

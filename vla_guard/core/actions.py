@@ -6,7 +6,7 @@ The scores read every gripper on that scale. `ActionSpace` describes any other a
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 Array = NDArray[Any]
 
@@ -18,9 +18,10 @@ def axis_names(dof: int) -> tuple[str, ...]:
     return AXES if dof == len(AXES) else tuple(f"axis {index}" for index in range(dof))
 
 
-def to_executed(action: ArrayLike) -> Array:
+def to_executed(action: Any) -> Array:
     """A copy of OpenVLA's output, shape (..., 7), with its gripper (1 open, 0 closed) as LIBERO takes it."""
-    executed = np.array(action, dtype=np.float64)
+    is_tensor = hasattr(action, "detach")
+    executed = np.array(action.tolist() if is_tensor else action, dtype=np.float64)
     executed[..., -1] = np.sign(0.5 - executed[..., -1])
     return executed
 

@@ -19,6 +19,8 @@ TOO_LARGE, TOO_SMALL = 5.0, 3.0
 OPENING_COMMANDS = 20
 # On the standard scale, where open to closed is 2: how far a gripper may be from where it has been.
 GRIP_MARGIN = 0.8
+# A gripper that has been told to open for so many steps is at least this share of its widest.
+STEPS_TO_OPEN, WHEN_OPEN = 15, 0.6
 
 _CONVERT = "convert the actions, or calibrate on them"
 
@@ -76,6 +78,8 @@ class MismatchCheck:
             if name in signals and largest
         }
         self._first_step = True
+        # None once the gripper's width has been checked, or cannot be.
+        self._steps_open: int | None = 0 if "gripper_width" in self._state_limits else None
         # None once a command has shown that the motion is large enough.
         self._small_commands: set[tuple[float, ...]] | None = set()
 
@@ -85,7 +89,7 @@ class MismatchCheck:
         if self._first_step:
             self._first_step = False
             mismatch = mismatch or self._check_state(signals)
-        return mismatch
+        return mismatch or self._check_width(space, standard, signals)
 
     def _check_grips(self, space: ActionSpace, action: Vector, standard: Vector) -> str | None:
         ranges = self._profile.first_grips if self._first_step else self._profile.grips
@@ -123,6 +127,24 @@ class MismatchCheck:
         return (
             f"the motion commands stay under {profile.least_opening / TOO_SMALL:.3g} where calibration's "
             f"reach {profile.largest_motion:.3g}, so the units seem to differ; {_CONVERT}"
+        )
+
+    def _check_width(self, space: ActionSpace, standard: Vector, signals: Signals) -> str | None:
+        """One finger's travel, or the sum of two opposite joints, is often passed for the width."""
+        if self._steps_open is None:
+            return None
+        width, widest = signals["gripper_width"].max(), self._profile.largest_state["gripper_width"]
+        told_to_open = space.gripper_axes and all(standard[axis] < -0.9 for axis in space.gripper_axes)
+        if not told_to_open or width >= WHEN_OPEN * widest:
+            self._steps_open = None
+            return None
+        self._steps_open += 1
+        if self._steps_open < STEPS_TO_OPEN:
+            return None
+        self._steps_open = None
+        return (
+            f"gripper_width is {width:.3g} for an open gripper, and reached {widest:.3g} in calibration; "
+            "pass the whole gap between the fingers"
         )
 
     def _check_state(self, signals: Signals) -> str | None:

@@ -201,17 +201,6 @@ class ActionSpace:
                 converted[axis] = gripper.open if converted[axis] > 0.5 else gripper.closed
         return converted
 
-    def revised_by(self, action: Sequence[float]) -> "ActionSpace":
-        """This space or, if it was only assumed and `action` gives its gripper away, the true one."""
-        if not self.assumed:
-            return self
-        (gripper,) = self.grippers.values()
-        if action[-1] == OPEN and gripper.open != OPEN:
-            return self.assume(self.dof)
-        if abs(action[-1] - OPENVLA_OPEN) < 1e-6 and gripper.open != 1:
-            return self.assume(self.dof, (1, 0))
-        return self
-
     def moves_like(self, other: "ActionSpace") -> bool:
         """Whether the two differ in nothing but names, speeds and their grippers' units."""
         same_grippers = (self.dof, self.gripper_axes) == (other.dof, other.gripper_axes)

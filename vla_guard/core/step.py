@@ -25,6 +25,7 @@ LOWEST_ENTROPY = -1e-4
 MAX_SIGNAL_SIZE = 65_536
 # These are columns of a recorded episode, or arguments of the calls that take signals.
 RESERVED_NAMES = ("action", "entropy", "proposed", "eef", "image", "layout", "fault", TARGET)
+_OTHER_COLUMNS = ("episode", "task", "success", "outcome", "suite", "step", "score", "frame", "waiting")
 
 # At the size of an action, lists are several times faster than arrays.
 Vector = list[float]
@@ -128,7 +129,7 @@ def read_signals(signals: Mapping[str, Any]) -> Signals:
 
 @lru_cache(maxsize=256)
 def check_signal_name(name: str) -> None:
-    if name in RESERVED_NAMES:
+    if name in RESERVED_NAMES or name in _OTHER_COLUMNS:
         raise InputError(f"{name} cannot be a signal's name, as it has another meaning.")
     if not re.fullmatch(r"[a-z][a-z0-9_]{0,63}", name):
         raise InputError(f"A signal's name has only small letters, digits and underscores, unlike {name!r}.")

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from vla_guard.core.assumption import check_episodes, guess_space
+from vla_guard.core.assumption import check_episodes, guess_space, is_zero_or_one
 from vla_guard.core.errors import InputError
 from vla_guard.core.space import ActionSpace
 from vla_guard.core.step import Trajectory
@@ -52,7 +52,9 @@ class Dataset:
         commands = np.concatenate(actions)
         for axis, (name, gripper) in zip(space.gripper_axes, space.grippers.items()):
             # Half of its whole travel past either end is no overshoot.
-            if np.abs(gripper.standardise(commands[:, axis])).max() > 2:
+            too_far = np.abs(gripper.standardise(commands[:, axis])).max() > 2
+            unconverted = min(gripper) == -1 and is_zero_or_one(commands[:, axis]) and 0 in commands[:, axis]
+            if too_far or unconverted:
                 raise InputError(
                     f"The gripper {name} runs from {commands[:, axis].min():g} to {commands[:, axis].max():g}"
                     f", but the action space says {gripper.open:g} is open and {gripper.closed:g} is closed."

@@ -41,6 +41,7 @@ class EpisodeLog:
         stopped: Whether the guard or a person ended the episode.
         assisted: Whether the policy was out of control at any time.
         ending: As in `Episode`.
+        alarm_is_on: Whether the latest verdict had an alarm.
         proposal: The policy's action, from `propose` until `execute`.
         signals: What has been measured since the last `execute`.
     """
@@ -62,7 +63,7 @@ class EpisodeLog:
         self.signals: Signals = {}
         self._frame: bytes | None = None
         self._sizes: dict[str, int] = {}
-        self._alarm_is_on = False
+        self.alarm_is_on = False
         self._started = time.monotonic()
 
     def __len__(self) -> int:
@@ -75,9 +76,14 @@ class EpisodeLog:
         if image is not None:
             self._frame = to_jpeg(image)
 
+    def check(self, step: Step) -> None:
+        """Raise `InputError` if `step` has other shapes than the steps before."""
+        sizes = {name: len(values) for name, values in step.signals.items()}
+        self._check_sizes({"action": len(step.action), **sizes})
+
     def propose(self, step: Step, verdict: Verdict | None = None) -> None:
         """Keep the policy's action and the verdict on it. Whether it is executed is not known yet."""
-        self._check_sizes({"action": len(step.action)})
+        self.check(step)
         self.observe(step.signals)
         if step.entropy is None and self.proposal:
             # A model wrapped by the recorder alone gave the entropies, and the guard saw only the action.
@@ -91,10 +97,10 @@ class EpisodeLog:
 
     def note_verdict(self, verdict: Verdict, action: Vector) -> None:
         """Record an alarm that is new."""
-        if verdict.alarm and not self._alarm_is_on:
+        if verdict.alarm and not self.alarm_is_on:
             reason = verdict.reason or ""
             self.alarms.append(Alarm(len(self), verdict.score, verdict.threshold, reason, action))
-        self._alarm_is_on = verdict.alarm
+        self.alarm_is_on = verdict.alarm
 
     def execute(self, action: ArrayLike, driver: Driver = "policy") -> None:
         """Add a row for `action`, shape (dof,), which goes to the arm."""

@@ -12,6 +12,7 @@ from vla_guard.core.provenance import ModelIdentity
 from vla_guard.core.space_file import SpaceLike, as_space
 from vla_guard.core.step import Step, read_chunk, read_signals, read_step
 from vla_guard.core.tasks import task_key
+from vla_guard.core.verdict import Verdict
 from vla_guard.episodes.log import EpisodeLog
 from vla_guard.episodes.record import Episode
 from vla_guard.episodes.run_folder import RunFolder
@@ -54,20 +55,28 @@ class Recorder:
         self.guard: Guard | None = None
         self._log: EpisodeLog | None = None
         self._model: ModelIdentity | None = None
-        self._last_judged: Step | None = None
+        # The latest action or chunk. Whether it was executed shows only when the loop goes on.
+        self._added: list[tuple[Step, Verdict | None]] = []
+        # What the guard has judged, and the loop not yet added.
+        self._judged: list[tuple[Step, Verdict]] = []
         settings = {"recorded_by": "Recorder"}
         rate = None if control_rate is None else positive("control_rate", control_rate)
         self._folder = RunFolder(Path(folder), settings, space=self.space, control_rate=rate)
-        self._folder.set_chunk_steps(chunk_steps)
         self.space = self._folder.space
+        self._dof = self._folder.recorded_dof()
         if guard:
             self.follow(guard)
+        self._folder.set_chunk_steps(self.chunk_steps)
         self._folder.open()
         self._closed = False
 
     def wrap(self, model: Any) -> GuardedPolicy:
-        """An OpenVLA `model`, or the result of `Guard.wrap`, whose every action is added for you."""
-        return GuardedPolicy(model, recorder=self)
+        """An OpenVLA `model`, or the result of `Guard.wrap`, whose every action is added for you.
+
+        The recorder's guard, if it has one, judges them too.
+        """
+        has_guard = isinstance(model, GuardedPolicy)
+        return GuardedPolicy(model, guard=None if has_guard else self.guard, recorder=self)
 
     def start(self, task: str, *, left_alone: bool | None = None) -> None:
         """Begin an episode.
@@ -82,7 +91,7 @@ class Recorder:
             raise InputError("task must be the instruction, and it is empty.")
         self._abandon("It was never ended.")
         self._log = EpisodeLog(task, left_alone=left_alone)
-        self._last_judged = self.guard.last_step if self.guard else None
+        self._added, self._judged = [], []
 
     def observe(self, image: ArrayLike | None = None, **signals: ArrayLike | None) -> None:
         """Give what was measured before the next action. The recorder's guard gets the signals too.
@@ -92,7 +101,7 @@ class Recorder:
             signals: As for `Guard.observe`.
         """
         measured = read_signals(signals)
-        self._settle_proposal()
+        self._execute_added()
         self.log.observe(measured, image)
         if self.guard:
             self.guard.observe(**measured)
@@ -114,29 +123,21 @@ class Recorder:
             signals: As for `Guard.observe`.
         """
         if self.chunk_steps and np.ndim(action) == 2:
-            first, *rest = read_chunk(action, self.chunk_steps, entropy, signals)
+            self._add(read_chunk(action, self.chunk_steps, entropy, signals), image)
         else:
-            first, rest = read_step(action, entropy, signals), []
-        self.add_step(first, image)
-        measured = self.log.signals
-        for step in rest:
-            self.add_step(step._replace(signals=measured))
+            self._add([read_step(action, entropy, signals)], image)
 
-    def add_step(self, step: Step, image: ArrayLike | None = None) -> None:
+    def add_step(self, step: Step) -> None:
         """`add`, for a step that has been read already."""
-        if self.space and len(step.action) != self.space.dof:
-            raise InputError(f"action must have shape ({self.space.dof},), not ({len(step.action)},).")
-        self._settle_proposal()
-        judged, verdict = self._newly_judged(), None
-        if self.guard and judged:
-            step = step._replace(
-                entropy=step.entropy or judged.entropy, signals=judged.signals | step.signals
-            )
-            verdict = self.guard.verdict
-        self.log.observe({}, image)
-        self.log.propose(step, verdict)
+        self._add([step], None)
 
-    def end(self, success: bool, *, stopped: bool | None = None, error: str | None = None) -> Episode:
+    def hand_over(self) -> None:
+        """A supervisor says what is executed, so a wrapped model's action is only a proposal."""
+        for step, _ in self._added:
+            self.log.propose(step)
+        self._added, self._judged = [], []
+
+    def end(self, success: bool, *, stopped: bool | None = None, error: object = None) -> Episode:
         """Finish the episode, and write it.
 
         Args:
@@ -148,16 +149,21 @@ class Recorder:
         if np.ndim(success) or success not in (True, False):
             raise InputError(f"success must be True or False, not {success!r}.")
         log = self.log
-        self._note_guard()
-        ended_at_alarm = self._ended_at_alarm()
+        if self.guard:
+            log.scored = True
+            log.assisted |= self.guard.interrupted
+        elif log.left_alone is None and not stopped:
+            log.left_alone = True
+        alarming = self._final_alarm()
         if stopped is None:
-            stopped = ended_at_alarm and not success and not log.left_alone
-        if stopped and ended_at_alarm:
-            log.stop()
-            log.take_back(log.alarms[-1].step)
-        self._settle_proposal()
+            stopped = alarming is not None and not success and not log.left_alone
+        if alarming and (stopped or not self._added):
+            step, verdict = alarming
+            log.note_verdict(verdict, step.action)
+            self._added = []
+        self._execute_added()
         log.stopped |= stopped
-        episode = log.finish(self._folder.next_name(), bool(success), error)
+        episode = log.finish(self._folder.next_name(), bool(success), None if error is None else str(error))
         self._folder.write(episode, self._model)
         # Let go only once it is written, so that after a full disk `end` can be called again.
         self._log = None
@@ -173,7 +179,15 @@ class Recorder:
         if guard.space and not guard.space.assumed:
             self._folder.set_space(guard.space)
             self.space = self._folder.space
+        if guard.chunk_steps and guard.chunk_steps != (self.chunk_steps or guard.chunk_steps):
+            raise InputError(
+                f"The guard judges {guard.chunk_steps} actions of a chunk, not {self.chunk_steps}."
+            )
+        if guard.chunk_steps:
+            self.chunk_steps = guard.chunk_steps
+            self._folder.set_chunk_steps(guard.chunk_steps)
         self.guard = guard
+        guard.listener = self._hear
 
     def set_model(self, model: ModelIdentity) -> None:
         """Say which model plays, which a wrapped model does itself. A folder holds one model's episodes."""
@@ -199,39 +213,57 @@ class Recorder:
             self._closed = True
             self._folder.close()
 
-    def _ended_at_alarm(self) -> bool:
-        """Whether no action, or chunk of them, came after the one that alarmed."""
-        log = self.log
-        if self.guard is None or not log.alarms or log.handoff:
-            return False
-        added = len(log) + (log.proposal is not None)
-        return added - log.alarms[-1].step <= (self.chunk_steps or 1)
+    def _add(self, steps: list[Step], image: ArrayLike | None) -> None:
+        dof = self.space.dof if self.space else self._dof
+        if dof not in (None, len(steps[0].action)):
+            raise InputError(f"action must have shape ({dof},), not ({len(steps[0].action)},).")
+        self.log.check(steps[0])
+        self._execute_added()
+        self.log.observe({}, image)
+        self._dof = len(steps[0].action)
+        # A chunk may be judged whole, and then added an action at a time.
+        judged, self._judged = self._judged[: len(steps)], self._judged[len(steps) :]
+        if not self.chunk_steps and self._judged:
+            judged, self._judged = self._judged[-1:], []
+        self._added = [(_merged(step, seen), verdict) for step, (seen, verdict) in zip(steps, judged)]
+        self._added += [(step, None) for step in steps[len(judged) :]]
 
-    def _settle_proposal(self) -> None:
-        """The loop went on, so the action before was executed."""
-        if self.log.proposal:
-            self.log.execute(self.log.proposal.action)
-
-    def _newly_judged(self) -> Step | None:
-        """The step that the guard has judged since this was last asked, if any."""
-        judged = self.guard.last_step if self.guard else None
-        if judged is self._last_judged:
-            return None
-        self._last_judged = judged
-        return judged
-
-    def _note_guard(self) -> None:
-        """A loop that breaks at an alarm may never add the action that raised it."""
-        if self.guard is None:
+    def _hear(self, seen: Step, verdict: Verdict) -> None:
+        """Pair a step that the guard has judged with the same step added, whichever came first."""
+        if self._log is None:
             return
-        log, judged = self.log, self._newly_judged()
-        log.scored = True
-        log.assisted |= self.guard.interrupted
-        if judged and self.guard.verdict.alarm:
-            self._settle_proposal()
-            log.note_verdict(self.guard.verdict, judged.action)
+        self._log.assisted |= bool(self.guard and self.guard.interrupted)
+        for index, (step, earlier) in enumerate(self._added):
+            if earlier is None and np.array_equal(step.action, seen.action, equal_nan=True):
+                self._added[index] = _merged(step, seen), verdict
+                return
+        self._judged.append((seen, verdict))
+
+    def _execute_added(self) -> None:
+        """The loop went on, so what it added last was executed."""
+        log, measured = self.log, self.log.signals
+        for step, verdict in self._added:
+            # The actions of a chunk share one measurement.
+            log.propose(step._replace(signals=measured | step.signals), verdict)
+            log.execute(step.action)
+        self._added = []
+
+    def _final_alarm(self) -> tuple[Step, Verdict] | None:
+        """The step that alarmed, if no action or chunk came after it. A loop may break before adding it."""
+        latest = [(step, verdict) for step, verdict in self._added if verdict]
+        if self._judged:
+            self._execute_added()
+            latest = self._judged
+        if self.log.alarm_is_on:
+            return None
+        return next(((step, verdict) for step, verdict in latest if verdict.alarm), None)
 
     def _abandon(self, error: str) -> None:
-        if self._log is not None and (len(self._log) or self._log.proposal):
+        if self._log is not None and (len(self._log) or self._added):
             self.end(success=False, stopped=False, error=error)
         self._log = None
+
+
+def _merged(added: Step, judged: Step) -> Step:
+    """What the guard was given is recorded too."""
+    return added._replace(entropy=added.entropy or judged.entropy, signals=judged.signals | added.signals)

@@ -122,6 +122,11 @@ class RunFolder:
         episodes = _read_episodes(self.path)
         return {str(episode.name): episode for episode in episodes if episode.outcome is not Outcome.CRASHED}
 
+    def recorded_dof(self) -> int | None:
+        """How many axes the actions in the folder have, if it holds any."""
+        episodes = map(read_episode, _episode_files(self.path))
+        return next((episode.dof for episode in episodes if len(episode)), None)
+
     def next_name(self) -> str:
         """A number above that of any episode in the folder."""
         if self._last_number is None:

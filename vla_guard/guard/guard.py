@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from vla_guard.core.assumption import LiveSpace
 from vla_guard.core.errors import InputError
 from vla_guard.core.provenance import ModelIdentity, Provenance
 from vla_guard.core.space import ActionSpace
@@ -27,6 +28,7 @@ from vla_guard.scoring.scorer import Scorer
 from vla_guard.scoring.timer import TimerScorer
 
 Callback = Callable[[Verdict], object]
+Judged = tuple[Step, Verdict]
 
 # An action that differs by more than a cast to half precision is another action.
 SAME_ACTION_TOLERANCE = 1e-3
@@ -50,11 +52,12 @@ class Guard:
         rules: The scores and thresholds, of which an episode's first step picks the first that fits.
         chunk_steps: For a policy that answers in chunks, how many actions of each are executed.
         last_step: The latest step judged in this episode.
+        listener: Told of every judged step. A recorder beside the guard sets it.
         interrupted: Whether a person has paused or steered this episode.
     """
 
     verdict: Verdict
-    _episode_space: ActionSpace | None
+    _episode_space: LiveSpace | None
 
     def __init__(
         self,
@@ -72,6 +75,7 @@ class Guard:
         self.space = as_space(space)
         self.provenance = provenance
         self.chunk_steps = provenance.chunk_steps if provenance else None
+        self.listener: Callable[[Step, Verdict], object] | None = None
         self._notices = Notices()
         self._lock = threading.RLock()
         self.reset()
@@ -179,8 +183,6 @@ class Guard:
         if own and not (own.moves_like(space) if own.assumed else own.means_the_same(space)):
             raise InputError(f"The guard takes actions of {own}, and was given those of {space}.")
         self.space = space
-        if self.last_step is None:
-            self._episode_space = space
 
     def check_model(self, model: ModelIdentity) -> None:
         """Raise `InputError` if `model` plainly is not the one that the guard was calibrated on."""
@@ -211,9 +213,9 @@ class Guard:
             self.last_step: Step | None = None
             self.interrupted = False
             self._score: LiveScore | None = None
-            self._episode_space = self.space
+            self._episode_space = None
             self._observed: Signals = {}
-            self._unconfirmed: Step | None = None
+            self._unconfirmed: list[Judged] = []
             self._policy_steps = 0
             self._resumed = False
             threshold = next(rule.threshold for rule in self.rules if rule.covers(self._key))
@@ -225,7 +227,8 @@ class Guard:
         The detour has taken the arm off every recorded path, so a task-independent rule takes over.
         """
         with self._lock:
-            self._key = self._score = self._unconfirmed = None
+            self._key = self._score = None
+            self._unconfirmed = []
             self._resumed = self.interrupted = True
             threshold = next(rule.threshold for rule in self.rules if rule.covers(None))
             self.verdict = Verdict(self.verdict.step, 0.0, threshold, familiar=self.verdict.familiar)
@@ -263,9 +266,12 @@ class Guard:
             return self.judge(read_step(action, entropy, signals, fault))
         with self._lock:
             signals, self._observed = self._observed | signals, {}
+        judged = []
         for step in read_chunk(action, self.chunk_steps, entropy, signals):
-            verdict = self.judge(step._replace(fault=fault or step.fault))
-        return verdict
+            self.judge(step._replace(fault=fault or step.fault))
+            judged += self._unconfirmed
+        self._unconfirmed = judged
+        return self.verdict
 
     def judge(self, step: Step) -> Verdict:
         """`update`, for a step that has been read already."""
@@ -274,62 +280,68 @@ class Guard:
                 step = step._replace(signals=self._observed | step.signals)
             score, fault = self._advance(step)
             self._observed = {}
-            self.last_step = self._unconfirmed = step
             self._policy_steps += 1
             last = self.verdict
             entropy = None if step.entropy is None else np.array(step.entropy)
             verdict = Verdict(
                 last.step + 1, score, last.threshold, last.alarm, last.reason, entropy, last.familiar
             )
-            if last.alarm or not (fault or score > last.threshold):
-                self.verdict = verdict
-                return verdict
-            # Set before the callback, so that one which raises or hangs cannot leave the alarm unset.
-            self.verdict = verdict = verdict._replace(alarm=True, reason=self._reason(verdict, fault))
-        if self.on_alarm:
+            raises_alarm = not last.alarm and (fault or score > last.threshold)
+            if raises_alarm:
+                verdict = verdict._replace(alarm=True, reason=self._reason(verdict, fault))
+            # Set before anyone is told, so that a callback which raises or hangs cannot lose the alarm.
+            self.verdict, self.last_step = verdict, step
+            self._unconfirmed = [(step, verdict)]
+            if self.listener:
+                self.listener(step, verdict)
+        if raises_alarm and self.on_alarm:
             self.on_alarm(verdict)
         return verdict
 
     @property
+    def mismatch(self) -> str | None:
+        """How this episode has shown that it is not written as calibration's were, if it has."""
+        return self._score.mismatch if self._score else None
+
+    @property
     def awaits_confirmation(self) -> bool:
-        """Whether the latest action was judged, and has not been through `confirm`."""
-        return self._unconfirmed is not None
+        """Whether an action was judged, and has not been through `confirm`."""
+        return bool(self._unconfirmed)
 
-    def confirm(self, action: ArrayLike) -> Verdict:
-        """The verdict on the very action that is about to be executed, which is judged exactly once.
+    def confirm(self, step: Step) -> Judged:
+        """The judgement of the very action that is about to be executed, which is made exactly once.
 
-        A wrapped model or `update` may have judged it already. If they judged another action, that
-        is a fault.
+        A wrapped model or `update` may have judged it already, alone or in a chunk. If they judged
+        another action, that is a fault.
         """
-        step = read_step(action)
         with self._lock:
-            judged, self._unconfirmed = self._unconfirmed, None
-            if judged is not None:
+            if self._unconfirmed:
+                judged, verdict = self._unconfirmed.pop(0)
                 if _is_same_action(step, judged):
-                    return self.verdict
+                    # An alarm anywhere in a chunk stops all of it.
+                    return judged, self.verdict if self.verdict.alarm else verdict
                 self.skip_to(self.verdict.step)
                 step = step._replace(fault=step.fault or "the action was changed after it was judged")
         try:
-            return self.judge(step)
+            verdict = self.judge(step)
         finally:
-            self._unconfirmed = None
+            self._unconfirmed = []
+        return self.last_step or step, verdict
 
     def _advance(self, step: Step) -> tuple[float, str | None]:
-        dof = self._episode_space.dof if self._episode_space else self.dof
+        dof = self._episode_space.space.dof if self._episode_space else self.dof
         if dof not in (None, len(step.action)):
             raise InputError(f"action must have shape ({dof},), not ({len(step.action)},).")
         if self._score is None:
             if step.fault:
                 return math.inf, step.fault
             self._score = self._begin_scoring(step)
-        result = self._score.advance(step)
-        self._episode_space = self._score.space
-        return result
+        return self._score.advance(step)
 
     def _begin_scoring(self, step: Step) -> LiveScore:
         """Pick the rule by what this step gives."""
-        space = self._episode_space or ActionSpace.assume(len(step.action))
-        given = [*step.signals, TARGET] if space.absolute else list(step.signals)
+        space = self._episode_space or LiveSpace(self.space or ActionSpace.assume(len(step.action)))
+        given = [*step.signals, TARGET] if space.space.absolute else list(step.signals)
         rule = choose_rule(self.rules, self._key, given, step.entropy is not None)
         scorer = rule.scorer.for_task(self._key)
         if self._resumed:
@@ -338,6 +350,7 @@ class Guard:
             self._notices.unfamiliar_task(self.task)
         self._notices.misspelt_signals(step.signals, self.signals)
         self.verdict = self.verdict._replace(threshold=rule.threshold)
+        self._episode_space = space
         return LiveScore(scorer, space, self.provenance, from_start=not self._resumed)
 
     def _reason(self, verdict: Verdict, fault: str | None) -> str:
@@ -347,8 +360,8 @@ class Guard:
         return reason if verdict.familiar else f"{reason} (calibration never saw this task)"
 
     def __getstate__(self) -> dict[str, Any]:
-        # A lock cannot be pickled, and a guard travels to workers and to a cluster's nodes.
-        return {name: value for name, value in vars(self).items() if name != "_lock"}
+        # A guard travels to a cluster's nodes, and neither a lock nor a recorder can.
+        return {**vars(self), "_lock": None, "listener": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _lock=threading.RLock())

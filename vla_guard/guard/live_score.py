@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
+from vla_guard.core.assumption import LiveSpace
 from vla_guard.core.errors import InputError
 from vla_guard.core.profile import MismatchCheck
 from vla_guard.core.provenance import Provenance
-from vla_guard.core.space import ActionSpace
 from vla_guard.core.step import TARGET, Step, Vector, is_usable
 from vla_guard.scoring.scorer import Explanation, Scorer
 
@@ -20,13 +20,17 @@ class LiveScore:
         space: What the actions mean.
         provenance: What the actions and signals are compared with.
         from_start: False when a person has had the arm, so that it is not in its starting state.
+
+    Attributes:
+        mismatch: How the steps have shown that they are not written as calibration's were, if they have.
     """
 
     def __init__(
-        self, scorer: Scorer, space: ActionSpace, provenance: Provenance | None, from_start: bool
+        self, scorer: Scorer, space: LiveSpace, provenance: Provenance | None, from_start: bool
     ) -> None:
         self.scorer = scorer
-        self.space = space
+        self.mismatch: str | None = None
+        self._space = space
         self._sizes = provenance.signal_sizes if provenance else {}
         self._previous: Vector | None = None
         self._mismatch_check = None
@@ -36,16 +40,18 @@ class LiveScore:
     def advance(self, step: Step) -> tuple[float, str | None]:
         """The score after `step` and, if the step cannot be trusted, why not."""
         signals = step.signals
-        if self.space.absolute:
+        if self._space.space.absolute:
             signals = {**signals, TARGET: np.array(step.action)}
         fault = step.fault or self._missing_input(step)
         if fault:
             return math.inf, fault
-        self.space = self.space.revised_by(step.action)
-        standard = self.space.standardise_step(step.action, self._previous)
+        self._space.see(step.action)
+        space = self._space.space
+        standard = space.standardise_step(step.action, self._previous)
         self._previous = step.action
         if self._mismatch_check:
-            fault = self._mismatch_check.advance(self.space, step.action, standard, signals)
+            fault = self._mismatch_check.advance(space, step.action, standard, signals)
+            self.mismatch = self.mismatch or fault
         try:
             score = float(self.scorer.advance(standard, step.entropy, **self.scorer.select(signals)))
         except Exception as error:

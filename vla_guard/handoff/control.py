@@ -8,11 +8,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from vla_guard.core.actions import AXES, Array
-from vla_guard.core.assumption import DECLARE, check_action, look_like_targets
+from vla_guard.core.assumption import DECLARE, LiveSpace, check_action, check_history
 from vla_guard.core.errors import InputError
 from vla_guard.core.space import ActionSpace
 from vla_guard.core.space_file import SpaceLike, as_space
-from vla_guard.core.step import is_usable
+from vla_guard.core.step import Step, is_usable
 from vla_guard.episodes.log import Driver, EpisodeLog
 from vla_guard.episodes.recorder import Recorder
 from vla_guard.guard import Guard
@@ -24,8 +24,11 @@ from vla_guard.scoring.scorer import positive
 DEFAULT_TIMEOUT = 60.0
 # Why an episode was cut short, as `Handoff.ending` and the record have it.
 ABORTED, NOBODY_ANSWERED, NOTHING_TO_HOLD = "aborted", "nobody answered", "no target to hold"
+EARLIER_ALARM, UNKNOWN_UNITS = "an alarm from before", "the actions are not as calibrated"
 # How many of the policy's actions are kept, to check an assumed action space against.
 _HISTORY = 200
+# On the standard scale. OpenVLA's 0.996 is as open as 1.
+_SAME_GRIP = 0.1
 
 
 class Handoff(Supervisor):
@@ -61,7 +64,11 @@ class Handoff(Supervisor):
         self._fastest: Array | None = None
         guard.declare_space(as_space(space))
         super().__init__(guard, recorder=recorder)
-        self.reset(guard.task)
+        if guard.verdict.alarm:
+            # Only a reset clears an alarm, and nothing is known of what holds the arm.
+            self.control, self.ending = Control.ABORTED, EARLIER_ALARM
+        else:
+            self.reset(guard.task)
 
     def reset(
         self, task: str | None = None, *, log: EpisodeLog | None = None, last_action: ArrayLike | None = None
@@ -82,6 +89,11 @@ class Handoff(Supervisor):
                 raise InputError(f"last_action must have shape (dof,), not {self.last_action.shape}.")
             self._learn_from(self.last_action)
 
+    @property
+    def space(self) -> ActionSpace:
+        """What the actions mean, as far as is known."""
+        return self._space.space
+
     def situation(self) -> Situation:
         """How things stand, for an operator or a page."""
         needed = self.control in (Control.PAUSED, Control.HUMAN)
@@ -100,7 +112,7 @@ class Handoff(Supervisor):
 
     def _begin(self, log: EpisodeLog | None) -> None:
         super()._begin(log)
-        self.space = self.guard.space or ActionSpace.assume(self.guard.dof or len(AXES))
+        self._space = LiveSpace(self.guard.space or ActionSpace.assume(self.guard.dof or len(AXES)))
         self.ending: str | None = None
         self._command = Command()
         self._heard_at = self._clock()
@@ -167,7 +179,12 @@ class Handoff(Supervisor):
         if self.control in (Control.AUTONOMOUS, Control.ABORTED):
             return super()._choose(proposed)
         self.guard.interrupted = True
-        self._check_moves_are_relative()
+        if self.guard.mismatch:
+            # The action space has just proved wrong, so its hold could do anything.
+            self._abort(UNKNOWN_UNITS)
+            return None, "waiting"
+        if self._policy_actions:
+            check_history(np.array(self._policy_actions))
         hold = self.space.hold(self.last_action)
         if hold is None:
             self._abort(NOTHING_TO_HOLD)
@@ -206,15 +223,23 @@ class Handoff(Supervisor):
         if not self.space.assumed:
             return
         if len(action) != self.space.dof:
-            self.space = ActionSpace.assume(len(action))
+            self._space = LiveSpace(ActionSpace.assume(len(action)))
         if is_usable(action.tolist()):
             check_action(action)
-            self.space = self.space.revised_by(action.tolist())
+            self._space.see(action.tolist())
             self._policy_actions.append(action)
 
-    def _check_moves_are_relative(self) -> None:
-        if self._policy_actions and look_like_targets(np.array(self._policy_actions)[:, :-1]):
-            raise InputError(f"The actions look like absolute targets, which zeros would move. {DECLARE}")
+    def _as_executed(self, given: Array, judged: Step) -> Array:
+        space, axes = self.space, self.space.gripper_axes
+        if space.assumed or judged.model_output is None:
+            return given
+        grips, expected = space.standardise(np.array([given, judged.action]))[:, axes]
+        if np.any(np.abs(grips - expected) > _SAME_GRIP):
+            raise InputError(
+                "The policy returned the model's own gripper, 1 open and 0 closed, but holds and steering "
+                f"are those of {space}. Convert it in the policy, as vla_guard.to_executed does."
+            )
+        return given
 
     def _check_gripper_is_known(self) -> None:
         grips = [action[-1] for action in self._policy_actions]

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from vla_guard.core.actions import AXES, Array
 from vla_guard.core.errors import InputError
 from vla_guard.core.space import ActionSpace
-from vla_guard.core.step import Signals, Step, read_signals
+from vla_guard.core.step import Signals, Step, read_signals, read_step
 from vla_guard.episodes.log import Driver, EpisodeLog
 from vla_guard.episodes.recorder import Recorder
 from vla_guard.guard import Guard
@@ -93,6 +93,8 @@ class Supervisor:
     def poll(self, image: Array | None = None, layout: Layout | None = None, **signals: Any) -> Control:
         """The first half of `step`: take the measurements, and say who has control."""
         self._signals = read_signals(signals)
+        if self._recorder:
+            self._recorder.hand_over()
         self._heed_alarm()
         self._consult(image, layout)
         if self.log is not None:
@@ -105,11 +107,22 @@ class Supervisor:
 
     def admit(self, action: ArrayLike) -> Array | None:
         """The second half of `step`, for an action that a wrapped model may have judged already."""
-        verdict = self.guard.confirm(action)
-        assert self.guard.last_step is not None
+        if self.guard.chunk_steps and np.ndim(action) == 2:
+            raise InputError(
+                "One action is executed at a time. Pass each new chunk to guard.update, and then its "
+                "actions here one by one."
+            )
+        given = read_step(action)
+        judged, verdict = self.guard.confirm(given)
+        proposed = self._as_executed(np.array(given.action), judged)
+        if self._recorder:
+            self._recorder.hand_over()
         if self.log is not None:
-            self.log.propose(self.guard.last_step, verdict)
-        return self._execute(np.array(action, dtype=np.float64))
+            self.log.propose(judged, verdict)
+        executed = self._execute(proposed)
+        if executed is not None and self.control is Control.AUTONOMOUS:
+            return np.array(given.action)
+        return executed
 
     def decide(self, step: Step | None = None) -> Array | None:
         """The second half of `step`. `step` is the policy's, not yet judged, or None if it was not asked."""
@@ -135,6 +148,8 @@ class Supervisor:
                 # None of the chunk is executed, and the record keeps the action that alarmed.
                 judged = judged[-1:]
                 break
+        if self._recorder:
+            self._recorder.hand_over()
         actions = []
         for index in range(count):
             proposed = None
@@ -171,6 +186,10 @@ class Supervisor:
         self.steps += 1
         # The caller may edit what it gets, and a later hold must not change with that.
         return action.copy()
+
+    def _as_executed(self, given: Array, judged: Step) -> Array:
+        """`given` in the guard's space. A loop may convert a wrapped model's gripper only afterwards."""
+        return np.array(judged.action) if judged.model_output else given
 
     def _heed_alarm(self) -> None:
         """Take control from the policy if the guard has alarmed."""

@@ -57,7 +57,7 @@ class GuardedPolicy:
         allow_other_model: bool = False,
     ) -> None:
         if isinstance(model, GuardedPolicy):
-            if (guard and model._guard) or (recorder and model._recorder):
+            if (guard and model._guard not in (None, guard)) or (recorder and model._recorder):
                 raise InputError("This model is already wrapped. Wrap the model that its detach() returns.")
             guard, recorder = guard or model._guard, recorder or model._recorder
             allow_other_model |= model._allow_other_model

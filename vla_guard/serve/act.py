@@ -5,14 +5,14 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from starlette.requests import Request
+from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
 from vla_guard.core.actions import Array
 from vla_guard.core.space import ActionSpace
 from vla_guard.handoff.switchboard import Picture
-from vla_guard.serve.answers import AskPolicy, PassOn, Refuse
+from vla_guard.serve.answers import AskPolicy, PassOn, Proposal, Refuse
 from vla_guard.serve.server import Server
 from vla_guard.serve.wire import Body, encode_array
 
@@ -54,12 +54,20 @@ def act_route(server: Server, policy: ActPolicy) -> Route:
     async def act(body: Body, request: Request) -> Any:
         wants_verdict = body.flag("verdict")
         query = policy.read(body, request)
+
+        async def ask_policy() -> Proposal:
+            proposal = await query.ask_policy()
+            # A reply that nobody gets is no step, and a later hold must not jump to its target.
+            if await request.is_disconnected():
+                raise ClientDisconnect
+            return proposal
+
         answer = await server.robots.act(
             body.caller(request),
             query.instruction,
             query.image,
             query.signals,
-            query.ask_policy,
+            ask_policy,
             count=query.count,
             client_space=query.client_space,
         )

@@ -263,7 +263,9 @@ class Robots:
             self._unnamed[caller.address].set_aside.discard(robot)
             pause = self._clock() - robot.answered_at
         if robot.is_next_episode(instruction, pause is not None):
-            last_action = self._standing_command(robot) if pause is None else None
+            # After a pause a target may be out of date, but a grip stands until it is changed.
+            is_stale = pause is not None and self.guard.space is not None and self.guard.space.absolute
+            last_action = None if is_stale else self._standing_command(robot)
             await self._end(robot)
             robot.begin(instruction, last_action)
         elif pause is not None:

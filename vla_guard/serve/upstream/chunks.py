@@ -3,6 +3,7 @@
 import numpy as np
 
 from vla_guard.core.actions import Array
+from vla_guard.core.assumption import LiveSpace
 from vla_guard.core.errors import InputError
 from vla_guard.core.space import ActionSpace
 from vla_guard.core.step import Step, read_chunk
@@ -22,7 +23,12 @@ class ChunkCodec:
     ) -> None:
         self._chunk_steps = chunk_steps
         self._guard_space = guard_space
-        self._wire_space = wire_space
+        self._wire = None
+        wire_space = wire_space or guard_space
+        if wire_space:
+            # OpenVLA's own server sends the model's gripper as it is, even where LIBERO's is meant.
+            usual = ActionSpace.assume(wire_space.dof)
+            self._wire = LiveSpace(usual if wire_space.means_the_same(usual) else wire_space)
         self._latest: Array | None = None
 
     @property
@@ -45,10 +51,9 @@ class ChunkCodec:
             raise InputError(
                 f"The action space has {space.dof} axes, and the policy's have {chunk.shape[1]}."
             )
-        if space and self._wire_space is None:
-            self._wire_space = _recognise_openvla(chunk[0], space)
-        if space and self._wire_space:
-            chunk = space.convert(chunk, self._wire_space)
+        if space and self._wire:
+            self._wire.see(chunk[0].tolist())
+            chunk = space.convert(chunk, self._wire.space)
         steps = read_chunk(chunk, self.count, None, {})
         self._latest = answer
         return steps
@@ -60,14 +65,7 @@ class ChunkCodec:
         # A client that executes more of the chunk than it was said to must only hold still.
         spare = max(len(np.atleast_2d(like)) - len(actions), 0)
         chunk = np.vstack([actions, *[self._guard_space.steer(actions[-1])] * spare])
-        if self._wire_space:
-            chunk = self._wire_space.convert(chunk, self._guard_space)
+        if self._wire:
+            chunk = self._wire.space.convert(chunk, self._guard_space)
         precision = like.dtype if like.dtype.kind == "f" else np.float64
         return chunk.reshape(like.shape).astype(precision)
-
-
-def _recognise_openvla(action: Array, space: ActionSpace) -> ActionSpace | None:
-    """OpenVLA's own server sends the model's gripper as it is: 0.996 for open, and 0 for closed."""
-    usual = ActionSpace.assume(space.dof)
-    revealed = usual.revised_by(action.tolist())
-    return revealed if space.means_the_same(usual) and revealed != usual else None

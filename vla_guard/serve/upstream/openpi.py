@@ -13,6 +13,7 @@ from starlette.exceptions import HTTPException
 from starlette.responses import PlainTextResponse
 from starlette.routing import WebSocketRoute
 from starlette.status import WS_1011_INTERNAL_ERROR
+from starlette.types import Message
 from starlette.websockets import WebSocket, WebSocketDisconnect
 from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import InvalidStatus, WebSocketException
@@ -29,6 +30,7 @@ from vla_guard.serve.wire import MAX_BODY, MAX_TEXT, caller_of
 # The task of a client that leaves the prompt to the server's default.
 NO_PROMPT = "the server's default prompt"
 BAD_GATEWAY = 502
+_DISCONNECT = "websocket.disconnect"
 _LINK_ERRORS = (OSError, WebSocketException, asyncio.TimeoutError)
 
 
@@ -82,21 +84,30 @@ class OpenpiProxy:
             raise RequestError(BAD_GATEWAY, f"No policy server answers at {self._upstream.name}.") from error
 
     async def _relay(self, client: WebSocket, policy: ClientConnection, caller: Caller) -> None:
+        # Listened to while the policy works, so that a client that has given up is noticed.
+        following = asyncio.create_task(client.receive())
         try:
             metadata = await asyncio.wait_for(policy.recv(), self._upstream.timeout)
             await _send(client, metadata)
             while True:
-                message = await client.receive()
-                if message["type"] == "websocket.disconnect":
+                message = await following
+                if message["type"] == _DISCONNECT:
                     return
-                await _send(client, await self._answer(message.get("bytes") or b"", policy, caller))
+                following = asyncio.create_task(client.receive())
+                await _send(
+                    client, await self._answer(message.get("bytes") or b"", policy, caller, following)
+                )
         except _LINK_ERRORS as error:
             # Both links are closed, since a late reply would be taken for the next observation's.
             cause = "did not answer in time" if isinstance(error, asyncio.TimeoutError) else "is gone"
             await client.send_text(f"vla-guard: The policy server at {self._upstream.name} {cause}.")
             await client.close(WS_1011_INTERNAL_ERROR)
+        finally:
+            following.cancel()
 
-    async def _answer(self, request: bytes, policy: ClientConnection, caller: Caller) -> bytes | str:
+    async def _answer(
+        self, request: bytes, policy: ClientConnection, caller: Caller, following: asyncio.Task[Message]
+    ) -> bytes | str:
         """The frame for the client. It raises an error for a text frame, and so executes nothing."""
 
         async def exchange() -> bytes | str:
@@ -105,6 +116,9 @@ class OpenpiProxy:
 
         async def ask_policy() -> Proposal:
             reply = await asyncio.wait_for(exchange(), self._upstream.timeout)
+            if following.done() and following.result()["type"] == _DISCONNECT:
+                # A reply that nobody gets is no step, and a later hold must not jump to its target.
+                raise WebSocketDisconnect
             if isinstance(reply, str):
                 raise _PolicyError(reply)
             return Proposal(self._codec.steps(self._actions_in(reply)), reply)
