@@ -8,6 +8,7 @@ import pytest
 
 from scripts.synthetic import make_dataset
 from vla_guard import LIBERO, ActionSpace, Guard, InputError, calibrate, evaluate, read_episodes
+from vla_guard.core.assumption import check_history
 from vla_guard.episodes import Dataset
 from vla_guard.handoff import Handoff
 
@@ -106,3 +107,19 @@ def test_one_fingers_travel_does_not_pass_for_the_grippers_width():
 def test_openvlas_own_gripper_does_not_pass_for_liberos():
     with pytest.raises(InputError, match="runs from 0 to 1, but"):
         calibrate(changed(make_dataset(32), CHANGES["gripper 1 open, 0 closed"][0]), space=LIBERO)
+
+
+def test_another_control_rate_is_refused():
+    guard = calibrate(replace(make_dataset(32), control_rate=30), method="timer").guard
+    with pytest.raises(InputError, match="at 30 steps a second, not 10"):
+        evaluate(replace(make_dataset(16), control_rate=10), guard)
+
+
+@pytest.mark.parametrize("suite", ["libero_spatial", "libero_10"])
+def test_real_moves_can_be_paused_with_no_space_declared_and_real_poses_cannot(reference, suite):
+    for episode in read_episodes(reference / "episodes" / f"{suite}.parquet").episodes[::3]:
+        for steps in range(5, len(episode), 25):
+            check_history(episode.actions[:steps][-200:])
+        if episode.success:
+            with pytest.raises(InputError, match="absolute targets"):
+                check_history(np.c_[episode.position, episode.actions[:, -1]])

@@ -15,6 +15,8 @@ LARGEST_GRIP = 1.25
 LARGEST_MOVE = 1.5
 # From one step to the next, real moves change by 12% to 32% of their size, and targets by 2% to 4%.
 TARGET_CHANGE = 0.05
+# Part of an episode says less: a steady approach is smooth too, and so are a frozen arm's tiny moves.
+LIVE_TARGET_CHANGE, SMALLEST_POSE = 0.025, 0.05
 # Targets wander over many times one step's change. Noise about a steady move covers about five.
 TARGET_RANGE = 12
 STEPS_TO_TELL = 15
@@ -79,7 +81,11 @@ def check_episodes(episodes: Sequence[Array]) -> None:
 
 def check_history(actions: Array) -> None:
     """Refuse to pause an arm whose actions so far, shape (steps, dof), plainly break the assumption."""
-    if look_like_targets(actions[:, :-1]):
+    motion = actions[:, :-1]
+    if (
+        look_like_targets(motion, LIVE_TARGET_CHANGE)
+        and np.median(np.abs(motion).max(axis=1)) > SMALLEST_POSE
+    ):
         raise InputError(f"The actions look like absolute targets, which zeros would move. {DECLARE}")
     if len(actions) >= STEPS_TO_TELL_A_GRIPPER:
         _check_where_the_gripper_is(actions)
@@ -95,12 +101,12 @@ def check_action(action: Array) -> None:
         )
 
 
-def look_like_targets(motion: Array) -> bool:
+def look_like_targets(motion: Array, largest_change: float = TARGET_CHANGE) -> bool:
     """Whether one episode's motion axes, shape (steps, axes), drift smoothly and away from zero."""
     if len(motion) < STEPS_TO_TELL or not motion.size:
         return False
     change = np.abs(np.diff(motion, axis=0)).mean()
-    smooth = change < TARGET_CHANGE * np.abs(motion).mean()
+    smooth = change < largest_change * np.abs(motion).mean()
     wanders = np.ptp(motion, axis=0).mean() > TARGET_RANGE * change
     keeps_its_sign = max((motion > 0).mean(axis=0).max(), (motion < 0).mean(axis=0).max()) > 0.9
     return bool(smooth and wanders and keeps_its_sign)

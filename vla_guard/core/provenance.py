@@ -1,5 +1,6 @@
 """What a guard was calibrated on, and whether a model plainly differs from that."""
 
+import math
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -80,6 +81,18 @@ class Provenance:
     signal_sizes: dict[str, int] = field(default_factory=dict)
     profile: ActionProfile | None = None
     episodes: list[str] = field(default_factory=list)
+
+    def check_rate(self, control_rate: float | None) -> None:
+        """Raise `InputError` if the guard, which counts in steps, was calibrated at another control rate."""
+        if (
+            control_rate
+            and self.control_rate
+            and not math.isclose(control_rate, self.control_rate, rel_tol=0.1)
+        ):
+            raise InputError(
+                f"This guard was calibrated at {self.control_rate:g} steps a second, not {control_rate:g}. "
+                "Calibrate on episodes at this rate."
+            )
 
     def check_model(self, model: ModelIdentity) -> None:
         """Raise `InputError` unless the guard's threshold can hold for `model`."""

@@ -28,6 +28,8 @@ def match_guard(dataset: Dataset, guard: Guard) -> Dataset:
         return dataset
     if guard.dof not in (None, episodes[0].dof):
         raise InputError(f"The guard takes {guard.dof} axes, and these episodes have {episodes[0].dof}.")
+    if guard.provenance:
+        guard.provenance.check_rate(dataset.control_rate)
     dataset = replace(_in_guards_space(dataset, guard), chunk_steps=guard.chunk_steps)
     _check_inputs(dataset, guard)
     _check_units(dataset, guard)

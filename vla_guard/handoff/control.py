@@ -47,6 +47,8 @@ class Handoff(Supervisor):
         ending: Why the episode was aborted, once it is.
     """
 
+    ending: str | None
+
     def __init__(
         self,
         guard: Guard,
@@ -113,7 +115,7 @@ class Handoff(Supervisor):
     def _begin(self, log: EpisodeLog | None) -> None:
         super()._begin(log)
         self._space = LiveSpace(self.guard.space or ActionSpace.assume(self.guard.dof or len(AXES)))
-        self.ending: str | None = None
+        self.ending = None
         self._command = Command()
         self._heard_at = self._clock()
         self._taking_over = False
@@ -183,7 +185,9 @@ class Handoff(Supervisor):
             # The action space has just proved wrong, so its hold could do anything.
             self._abort(UNKNOWN_UNITS)
             return None, "waiting"
-        if self._policy_actions:
+        # Calibration has held the assumption against whole episodes, and the guard holds these against those.
+        was_checked = self.guard.provenance and self.guard.provenance.profile
+        if self._policy_actions and not was_checked:
             check_history(np.array(self._policy_actions))
         hold = self.space.hold(self.last_action)
         if hold is None:

@@ -54,6 +54,8 @@ class Attempts:
     ) -> None:
         self.guard = guard or Guard.for_faults(space)
         self.guard.declare_space(space)
+        if self.guard.provenance:
+            self.guard.provenance.check_rate(control_rate)
         self.under_way = False
         self._task = task
         self._left_alone = guard is None
