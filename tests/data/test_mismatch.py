@@ -117,9 +117,9 @@ def test_another_control_rate_is_refused():
 
 @pytest.mark.parametrize("suite", ["libero_spatial", "libero_10"])
 def test_real_moves_can_be_paused_with_no_space_declared_and_real_poses_cannot(reference, suite):
-    for episode in read_episodes(reference / "episodes" / f"{suite}.parquet").episodes[::3]:
+    for episode in read_episodes(reference / "episodes" / f"{suite}.parquet").episodes:
         for steps in range(5, len(episode), 25):
-            check_history(episode.actions[:steps][-200:])
+            check_history(episode.actions[: min(steps, 200)])
         if episode.success:
             with pytest.raises(InputError, match="absolute targets"):
                 check_history(np.c_[episode.position, episode.actions[:, -1]])

@@ -1,7 +1,6 @@
 """Who has control: autonomous, paused, human, then resumed or aborted."""
 
 import time
-from collections import deque
 from collections.abc import Callable, Mapping
 
 import numpy as np
@@ -25,7 +24,7 @@ DEFAULT_TIMEOUT = 60.0
 # Why an episode was cut short, as `Handoff.ending` and the record have it.
 ABORTED, NOBODY_ANSWERED, NOTHING_TO_HOLD = "aborted", "nobody answered", "no target to hold"
 EARLIER_ALARM, UNKNOWN_UNITS = "an alarm from before", "the actions are not as calibrated"
-# How many of the policy's actions are kept, to check an assumed action space against.
+# How many of the policy's first actions are kept, to check an assumed action space against.
 _HISTORY = 200
 # On the standard scale. OpenVLA's 0.996 is as open as 1.
 _SAME_GRIP = 0.1
@@ -121,7 +120,7 @@ class Handoff(Supervisor):
         self._taking_over = False
         self._steered = False
         self._policy_drove = False
-        self._policy_actions: deque[Array] = deque(maxlen=_HISTORY)
+        self._policy_actions: list[Array] = []
 
     def _heed_alarm(self) -> None:
         if self.control is Control.AUTONOMOUS and self.guard.verdict.alarm:
@@ -231,7 +230,8 @@ class Handoff(Supervisor):
         if is_usable(action.tolist()):
             check_action(action)
             self._space.see(action.tolist())
-            self._policy_actions.append(action)
+            if len(self._policy_actions) < _HISTORY:
+                self._policy_actions.append(action)
 
     def _as_executed(self, given: Array, judged: Step) -> Array:
         space, axes = self.space, self.space.gripper_axes
