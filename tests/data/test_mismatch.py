@@ -9,6 +9,7 @@ import pytest
 from scripts.synthetic import make_dataset
 from vla_guard import LIBERO, ActionSpace, Guard, InputError, calibrate, evaluate, read_episodes
 from vla_guard.core.assumption import check_history
+from vla_guard.core.provenance import ModelIdentity
 from vla_guard.episodes import Dataset
 from vla_guard.handoff import Handoff
 
@@ -123,3 +124,13 @@ def test_real_moves_can_be_paused_with_no_space_declared_and_real_poses_cannot(r
         if episode.success:
             with pytest.raises(InputError, match="absolute targets"):
                 check_history(np.c_[episode.position, episode.actions[:, -1]])
+
+
+def test_a_ready_guard_refuses_another_suites_checkpoint():
+    def checkpoint(key):
+        return ModelIdentity(None, False, 4096, key, [-1.0] * 7, [1.0] * 7)
+
+    guard = Guard.load("libero_10")
+    guard.check_model(checkpoint("libero_10_no_noops"))
+    with pytest.raises(InputError, match="is for libero_spatial, not libero_10"):
+        guard.check_model(checkpoint("libero_spatial"))

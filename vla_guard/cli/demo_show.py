@@ -17,9 +17,8 @@ STAND_IN = (
     "Its episodes run live, and its failures are its own."
 )
 REAL_COMMANDS = (
-    "vla-guard run --suite libero_spatial --out runs/calibration",
-    "vla-guard calibrate runs/calibration --out guard.yaml",
-    "vla-guard run --suite libero_spatial --guard guard.yaml --on-alarm stop --out runs/guarded",
+    "vla-guard run --suite libero_spatial --guard libero_spatial --run-on 0.2 --out runs/guarded",
+    "vla-guard evaluate runs/guarded",
 )
 
 

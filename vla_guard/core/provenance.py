@@ -103,9 +103,17 @@ class Provenance:
             )
         if len(model.action_low) != self.dof:
             raise InputError(f"This guard takes {self.dof} axes, but the model has {len(model.action_low)}.")
-        difference = self.model and self.model.difference(model)
+        difference = self.model.difference(model) if self.model else self._other_suite(model)
         if difference:
             raise InputError(
                 f"This guard was calibrated on another model: {difference}. Calibrate on this model's "
                 "episodes, or pass --allow-other-model (allow_other_model=True in Python)."
             )
+
+    def _other_suite(self, model: ModelIdentity) -> str | None:
+        """Tables name no model, but each LIBERO suite has a checkpoint, and statistics, of its own."""
+        suite = model.unnorm_key.removesuffix("_no_noops")
+        all_libero = all(name.startswith("libero_") for name in (suite, *self.suites))
+        if self.suites and all_libero and suite not in self.suites:
+            return f"this one is for {suite}, not {' or '.join(self.suites)}"
+        return None

@@ -40,6 +40,10 @@ def match_guard(dataset: Dataset, guard: Guard) -> Dataset:
         f"These episodes come from another model than the guard was calibrated on: {difference}."
         for difference in sorted(filter(None, differences))
     ]
+    known_suites = guard.provenance.suites if guard.provenance else []
+    other_suites = sorted({episode.suite for episode in episodes if episode.suite} - set(known_suites))
+    if known_suites and other_suites:
+        notes.append(f"The guard is for {', '.join(known_suites)}, and not for {', '.join(other_suites)}.")
     return replace(dataset, notes=dataset.notes + notes)
 
 
