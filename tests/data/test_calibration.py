@@ -262,3 +262,11 @@ def test_the_papers_method_and_settings(cli, tmp_path):
 def test_unusable_data_says_what_to_do(data, options, advice):
     with pytest.raises(InputError, match=advice):
         calibrate(data, **options)
+
+
+def test_one_unusual_success_that_sets_the_threshold_is_pointed_out():
+    data = make_dataset(32)
+    assert not any("unusual" in note for note in calibrate(data, method="timer").notes)
+    slow = replace(data.episodes[0], actions=np.repeat(data.episodes[0].actions, 3, axis=0), entropy=None)
+    notes = calibrate(Dataset([slow, *data.episodes[1:]]), method="timer").notes
+    assert any("One unusual success" in note and "With 39 successes" in note for note in notes)

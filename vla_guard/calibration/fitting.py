@@ -9,6 +9,7 @@ from vla_guard.calibration.bounding import Candidate, bound, with_rate
 from vla_guard.calibration.candidates import as_given, own_score
 from vla_guard.calibration.default_guard import DefaultGuard
 from vla_guard.calibration.demonstrations import read_demonstrations
+from vla_guard.calibration.notes import notes_on_records, notes_on_threshold
 from vla_guard.calibration.provenance import describe_calibration
 from vla_guard.calibration.records import Records
 from vla_guard.calibration.thresholds import successes_needed
@@ -82,7 +83,7 @@ def calibrate(
     if not records.fair_successes.any():
         count = records.left_alone.sum() + records.repeats
         raise InputError(f"All {count} episodes are failures. A threshold is set on successes: record some.")
-    notes = dataset.notes + _notes_on_records(records)
+    notes = dataset.notes + notes_on_records(records)
 
     rate = None
     if method == "paper" and false_alarms is None:
@@ -101,6 +102,8 @@ def calibrate(
             rules = [candidates[0].rule]
 
     chosen = candidates[0]
+    if rate:
+        notes += notes_on_threshold(chosen.rule, rate)
     reads_entropy = any(rule.scorer.needs_entropy for rule in rules)
     provenance = describe_calibration(dataset, records, chosen.name, rate, reads_entropy)
     guard = Guard.from_rules(rules, space=records.space, provenance=provenance)
@@ -181,15 +184,3 @@ def _settle_rate(asked: float | None, records: Records, notes: list[str]) -> flo
         f"A false-alarm rate of {rate:g} takes at least {needed} successes, and there are "
         f"{successes}{uncounted}. Record more episodes{advice}."
     )
-
-
-def _notes_on_records(records: Records) -> list[str]:
-    notes = []
-    if records.repeats:
-        notes.append(f"{records.repeats} episodes repeat others, exactly or nearly, and are counted once.")
-    if not records.left_alone.all():
-        notes.append(
-            f"{(~records.left_alone).sum()} successes would have been stopped had they scored higher. They "
-            f"teach the routes, and the {records.fair_successes.sum()} left alone set the threshold."
-        )
-    return notes
