@@ -29,7 +29,7 @@ def draw_scores(episodes: list[Episode], films: list[list[VideoFrame]], threshol
         panel.text(0.5, -0.03, f'"{episode.task}"', transform=panel.transAxes, ha="center", va="top")
     for panel in panels:
         panel.set_axis_off()
-    plot.set(xlabel="step", ylabel="risk score", ylim=(0, None))
+    plot.set(xlabel="step", ylabel="risk score")
     plot.set_title("The demo policy, a small stand-in for OpenVLA", fontsize=11)
     plot.spines[["top", "right"]].set_visible(False)
     plot.legend(frameon=False, fontsize=9)
