@@ -1,6 +1,7 @@
 """The report of a guarded run, and the page in a real browser."""
 
 import io
+import time
 from dataclasses import replace
 
 import numpy as np
@@ -220,6 +221,15 @@ def grey_shown(page, selector):
     return Image.open(io.BytesIO(page.locator(selector).screenshot())).convert("L").getpixel((100, 100))
 
 
+def comes_to_show(page, grey):
+    """Whether the video's picture turns this grey. It is painted a moment after a seek."""
+    deadline = time.monotonic() + 10
+    while time.monotonic() < deadline:
+        if grey_shown(page, "#picture") == pytest.approx(grey, abs=3):
+            return True
+    return False
+
+
 def test_frames_follow_the_plot(browser, tmp_path, guard, fresh):
     episode = play(guard, fresh[15], left_alone=True, frames=True)
     evaluate(write_run(tmp_path / "run", [episode], guard)).write_report(tmp_path / "report.html")
@@ -243,8 +253,8 @@ def test_a_video_follows_the_plot(budget, browser, tmp_path, guard, fresh, monke
     evaluate(folder).write_report(tmp_path / "report.html")
     page, troubles = open_page(browser, tmp_path / "report.html")
     page.fill("#step", "60")
-    page.wait_for_function("() => video.readyState >= 2 && !video.seeking")
-    assert grey_shown(page, "#video") == pytest.approx(120, abs=3)
+    assert comes_to_show(page, grey=120)
     page.click("#play")
     page.wait_for_selector("#at:text-is('step 79')")
+    assert comes_to_show(page, grey=158)
     assert troubles == []

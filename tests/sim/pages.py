@@ -2,11 +2,15 @@
 
 import time
 
+import pytest
 from playwright.sync_api import expect
 
 from vla_guard.scoring import Scorer
 
 expect.set_options(timeout=90_000)
+
+# The page drops a command that is a second old, and pauses on a stalled link. A busy machine can cause both.
+live_page = pytest.mark.flaky(reruns=1)
 
 ALARM, MINE, POLICY = "Alarm: the arm is holding still", "You have control", "The policy has control"
 

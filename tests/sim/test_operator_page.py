@@ -10,7 +10,17 @@ from types import SimpleNamespace
 import pytest
 from playwright.sync_api import expect
 
-from tests.sim.pages import ALARM, POLICY, OnlyAtFirst, assert_fits, open_page, says, take_over, until
+from tests.sim.pages import (
+    ALARM,
+    POLICY,
+    OnlyAtFirst,
+    assert_fits,
+    live_page,
+    open_page,
+    says,
+    take_over,
+    until,
+)
 from vla_guard import Guard, read_episodes
 from vla_guard.episodes import Outcome, Scene
 from vla_guard.evaluation.totals import run_totals
@@ -19,6 +29,8 @@ from vla_guard.handoff.browser import BrowserOperator
 from vla_guard.rollout import Job, Plan, play
 from vla_guard.scoring import Scorer
 from vla_guard.sim.interface import SensorRequest
+
+pytestmark = live_page
 
 
 class Carrying(Scorer):

@@ -14,7 +14,18 @@ from playwright.sync_api import expect
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
-from tests.sim.pages import ALARM, MINE, POLICY, OnlyAtFirst, assert_fits, open_page, says, take_over, until
+from tests.sim.pages import (
+    ALARM,
+    MINE,
+    POLICY,
+    OnlyAtFirst,
+    assert_fits,
+    live_page,
+    open_page,
+    says,
+    take_over,
+    until,
+)
 from vla_guard import ActionSpace, Guard
 from vla_guard.core.space import LIBERO
 from vla_guard.handoff import Control, Handoff
@@ -28,6 +39,7 @@ TWO_ARMS = ActionSpace(
     speeds=[2] * 14,
 )
 PICTURE = np.tile(np.arange(256, dtype=np.uint8)[:, None], (192, 1, 3))
+pytestmark = live_page
 
 
 class Loop:

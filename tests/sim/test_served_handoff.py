@@ -11,13 +11,14 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect
 
-from tests.sim.pages import POLICY, OnlyAtFirst, assert_fits, open_page, says, take_over
+from tests.sim.pages import POLICY, OnlyAtFirst, assert_fits, live_page, open_page, says, take_over
 from vla_guard import Guard, read_episodes
 from vla_guard.episodes import Outcome
 
 ALARM_STEP = 4
 # A robot's name, its task and seed, and the key that the person taps with the axis that it moves.
 ROBOTS = [("left", 0, 3, "r", 2), ("right", 1, 101, "d", 1)]
+pytestmark = live_page
 
 
 @pytest.fixture

@@ -37,7 +37,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"vla-guard: {error}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
-        keeps_episodes = getattr(args, "record", None) or ("on_alarm" in args and getattr(args, "out", None))
+        given = {name for name, value in vars(args).items() if value}
+        keeps_episodes = given & {"record", "handoff"} or ("on_alarm" in args and "out" in given)
         saved = " The episodes that had finished are saved." if keeps_episodes else ""
         print(f"vla-guard: interrupted.{saved}", file=sys.stderr)
         return 130

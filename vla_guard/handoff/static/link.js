@@ -53,7 +53,8 @@ class Link {
   }
 
   open(key) {
-    this.wanted = key;
+    // Commands are dropped while another robot is awaited, so the one on show is not asked for again.
+    if (this.wanted || key !== this.update?.robot?.key) this.wanted = key;
   }
 
   // A command holds only for the robot and the episode that the person was looking at.

@@ -2,7 +2,10 @@
 
 // A run's video has one picture for each step, at this rate.
 const STEPS_PER_SECOND = 20;
-const video = element("video");
+// Chromium can leave an old picture in a <video> after two quick seeks, so a canvas shows it.
+const video = document.createElement("video");
+video.muted = video.playsInline = true;
+const canvas = element("picture");
 const player = { episode: null, step: 0, timer: null };
 
 function showStep(step) {
@@ -17,10 +20,16 @@ function showStep(step) {
   }
 }
 
+function paintVideo() {
+  if (canvas.hidden || video.readyState < video.HAVE_CURRENT_DATA) return;
+  Object.assign(canvas, { width: video.videoWidth, height: video.videoHeight });
+  canvas.getContext("2d").drawImage(video, 0, 0);
+}
+
 function seek(step) {
   showStep(step);
   // The middle of the picture's time, where rounding cannot give the one before.
-  if (!video.hidden) video.currentTime = (player.step + 0.5) / STEPS_PER_SECOND;
+  if (!canvas.hidden) video.currentTime = (player.step + 0.5) / STEPS_PER_SECOND;
 }
 
 function pause() {
@@ -33,11 +42,11 @@ function pause() {
 function play() {
   if (player.step >= lastStep(player.episode)) seek(0);
   // A pause that comes before the video has started rejects this promise.
-  if (!video.hidden) video.play().catch(() => {});
+  if (!canvas.hidden) video.play().catch(() => {});
   element("play").textContent = "Pause";
   player.timer = setInterval(() => {
-    showStep(video.hidden ? player.step + 1 : Math.floor(video.currentTime * STEPS_PER_SECOND));
-    if (player.step >= lastStep(player.episode) || (!video.hidden && video.ended)) pause();
+    showStep(canvas.hidden ? player.step + 1 : Math.floor(video.currentTime * STEPS_PER_SECOND));
+    if (player.step >= lastStep(player.episode) || (!canvas.hidden && video.ended)) pause();
   }, 1000 / STEPS_PER_SECOND);
 }
 
@@ -48,18 +57,20 @@ function sayNoPicture(text) {
 function load(episode) {
   pause();
   player.episode = episode;
-  video.hidden = !episode.video;
+  canvas.hidden = !episode.video;
   if (episode.video) video.src = episode.video;
   element("frame").hidden = !episode.frames?.length;
-  element("play").hidden = video.hidden && element("frame").hidden;
+  element("play").hidden = canvas.hidden && element("frame").hidden;
   sayNoPicture(episode.framesLeftOut ? "Its frames are in the run's folder. There was no room for them in this file." : "");
   element("step").max = lastStep(episode);
   seek(episode.alarms[0]?.[0] ?? 0);
 }
 
+// By the clock, because "seeked" can fire before the new picture is ready.
+setInterval(paintVideo, 1000 / STEPS_PER_SECOND);
 video.onerror = () => {
   pause();
-  video.hidden = element("play").hidden = true;
+  canvas.hidden = element("play").hidden = true;
   if (!player.episode.video) return;
   const isInside = player.episode.video.startsWith("data:");
   sayNoPicture(isInside ? "This browser cannot play the video." : "Its video stayed in the run's folder, which is not beside this file.");
