@@ -215,11 +215,11 @@ class Guard:
             self._score: LiveScore | None = None
             self._episode_space = None
             self._observed: Signals = {}
+            # Judged by `update` or a wrapped model, and waiting for `confirm` to match them to what is sent.
             self._unconfirmed: list[Judged] = []
             self._policy_steps = 0
             self._resumed = False
-            threshold = next(rule.threshold for rule in self.rules if rule.covers(self._key))
-            self.verdict = Verdict(-1, 0.0, threshold, familiar=self.knows(task))
+            self.verdict = Verdict(-1, 0.0, self._expected_threshold(), familiar=self.knows(task))
 
     def resume(self) -> None:
         """Clear the alarm after a person has steered, and score afresh from here.
@@ -230,7 +230,7 @@ class Guard:
             self._key = self._score = None
             self._unconfirmed = []
             self._resumed = self.interrupted = True
-            threshold = next(rule.threshold for rule in self.rules if rule.covers(None))
+            threshold = self._expected_threshold()
             self.verdict = Verdict(self.verdict.step, 0.0, threshold, familiar=self.verdict.familiar)
 
     def skip_to(self, step: int) -> None:
@@ -327,6 +327,10 @@ class Guard:
         finally:
             self._unconfirmed = []
         return self.last_step or step, verdict
+
+    def _expected_threshold(self) -> float:
+        """That of the task's best rule. It stands until a step shows which rule its signals allow."""
+        return next(rule.threshold for rule in self.rules if rule.covers(self._key))
 
     def _advance(self, step: Step) -> tuple[float, str | None]:
         dof = self._episode_space.space.dof if self._episode_space else self.dof

@@ -65,9 +65,9 @@ class LiveScore:
         try:
             explanation = self.scorer.explain()
             # A user's score may return a plain pair.
-            return (explanation if isinstance(explanation, Explanation) else Explanation(*explanation)).at(
-                step
-            )
+            if not isinstance(explanation, Explanation):
+                explanation = Explanation(*explanation)
+            return explanation.at(step)
         except Exception as error:
             return f"the score is above its threshold (its explain() raised {error!r})"
 
