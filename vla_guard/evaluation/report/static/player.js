@@ -22,7 +22,6 @@ function showStep(step) {
 
 function paintVideo() {
   if (canvas.hidden || video.readyState < video.HAVE_CURRENT_DATA) return;
-  Object.assign(canvas, { width: video.videoWidth, height: video.videoHeight });
   canvas.getContext("2d").drawImage(video, 0, 0);
 }
 
@@ -66,6 +65,7 @@ function load(episode) {
   seek(episode.alarms[0]?.[0] ?? 0);
 }
 
+video.onloadedmetadata = () => Object.assign(canvas, { width: video.videoWidth, height: video.videoHeight });
 // By the clock, because "seeked" can fire before the new picture is ready.
 setInterval(paintVideo, 1000 / STEPS_PER_SECOND);
 video.onerror = () => {
