@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from vla_guard import Guard, read_episodes
+from vla_guard.handoff.browser import BrowserOperator
 from vla_guard.scoring import TimerScorer
 
 
@@ -52,3 +53,9 @@ def assert_same_episodes():
             np.testing.assert_allclose(ours.entropy, theirs.entropy, atol=1e-4)
 
     return compare
+
+
+@pytest.fixture
+def operator():
+    with BrowserOperator() as operator:
+        yield operator

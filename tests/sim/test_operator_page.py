@@ -25,7 +25,6 @@ from vla_guard import Guard, read_episodes
 from vla_guard.episodes import Outcome, Scene
 from vla_guard.evaluation.totals import run_totals
 from vla_guard.handoff import Control
-from vla_guard.handoff.browser import BrowserOperator
 from vla_guard.rollout import Job, Plan, play
 from vla_guard.scoring import Scorer
 from vla_guard.sim.interface import SensorRequest
@@ -42,12 +41,6 @@ class Carrying(Scorer):
     def advance(self, action, entropy):
         self.steps += action[-1] > 0
         return self.steps
-
-
-@pytest.fixture
-def operator():
-    with BrowserOperator() as operator:
-        yield operator
 
 
 @pytest.fixture

@@ -29,7 +29,6 @@ from tests.sim.pages import (
 from vla_guard import ActionSpace, Guard
 from vla_guard.core.space import LIBERO
 from vla_guard.handoff import Control, Handoff
-from vla_guard.handoff.browser import BrowserOperator
 
 ARM = [f"joint{number}" for number in range(1, 8)] + ["grip"]
 TWO_ARMS = ActionSpace(
@@ -63,12 +62,6 @@ class Loop:
         goal = len(self.executed) + steps
         until(lambda: len(self.executed) >= goal)
         return self.executed[-1]
-
-
-@pytest.fixture
-def operator():
-    with BrowserOperator() as operator:
-        yield operator
 
 
 @pytest.fixture
