@@ -19,6 +19,18 @@ def alarm_steps(traces: Sequence[Array], thresholds: Array | float) -> Array:
     return np.array([high.argmax() if high.any() else NO_ALARM for high in above], dtype=int)
 
 
+def steps_after_alarm(alarms: Array, lengths: Array) -> Array:
+    """The steps that stopping at each alarm saves. This is the one definition of steps saved.
+
+    The alarm's own step is not saved, since the policy had already computed its action. A miss saves 0.
+
+    Args:
+        alarms: Each episode's alarm step, counted from 0, or NO_ALARM.
+        lengths: The steps that each episode takes when it is not stopped.
+    """
+    return np.where(alarms == NO_ALARM, 0, np.maximum(lengths - (alarms + 1), 0))
+
+
 def share_saved(alarms: Array, lengths: Array) -> Array:
-    """For each episode, 1 - (steps up to and including the alarm) / length. A miss saves 0."""
-    return np.where(alarms == NO_ALARM, 0.0, 1 - (alarms + 1) / lengths)
+    """`steps_after_alarm` as a share of each episode: 1 - (steps up to and including the alarm) / length."""
+    return steps_after_alarm(alarms, lengths) / lengths

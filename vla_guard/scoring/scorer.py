@@ -131,6 +131,10 @@ class Scorer(ABC):
         """Each piece of evidence by name, in the score's units, shape (steps,). For plots."""
         return {self.kind: self.score(trajectory)}
 
+    def evidence_meanings(self) -> dict[str, str]:
+        """For each name that `evidence` gives, one sentence on what it measures. The report lists them."""
+        return {}
+
     def select(self, signals: dict[str, Array]) -> dict[str, Array]:
         """Those of `signals` that this score reads."""
         try:
