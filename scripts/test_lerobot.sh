@@ -1,13 +1,14 @@
 #!/usr/bin/env bash
-# Runs the tests that need real LeRobot, in an environment of its own: Python 3.12, and several GB.
+# Runs the tests that need real LeRobot, which gets an environment of its own (several GB). Needs uv.
 #   scripts/test_lerobot.sh [PYTEST OPTIONS]
-# PYTHON names the Python 3.12 to make it with, and VLA_GUARD_LEROBOT_ENV where it is kept.
+# VLA_GUARD_LEROBOT_ENV says where that environment is kept. PYTHON names a Python 3.13, if uv cannot fetch one.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
 environment=${VLA_GUARD_LEROBOT_ENV:-$PWD/.cache/lerobot}
-[ -x "$environment/bin/python" ] || "${PYTHON:-python3.12}" -m venv "$environment"
-"$environment/bin/python" -m pip install --quiet . ./lerobot_strategy_vla_guard
+# LeRobot 0.7.1 installs on Python 3.14, but its commands cannot parse their options there.
+[ -x "$environment/bin/python" ] || uv venv --quiet --python "${PYTHON:-3.13}" "$environment"
+uv pip install --quiet --python "$environment/bin/python" --editable . ./lerobot_strategy_vla_guard
 
 export VLA_GUARD_LEROBOT_PYTHON=$environment/bin/python
 PATH=$PWD/.venv/bin:$PATH exec python -m pytest tests/lerobot/test_real_lerobot.py "$@"
