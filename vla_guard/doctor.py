@@ -90,8 +90,8 @@ def _gpu(name: str | None) -> tuple[Finding, int | None]:
         return Finding("GPU", NOTE, f"Not tried, since the device is {device}."), None
     dtype = devices.choose_dtype(None, device)
     devices.check_room(device, dtype, PARAMETERS_7B)
-    free = devices.free_memory(device) / devices.GB
-    detail = f"{torch.cuda.get_device_name(device)}, {free:.0f} GB free, {devices.dtype_name(dtype)}"
+    free = devices.free_memory(device) / devices.GIB
+    detail = f"{torch.cuda.get_device_name(device)}, {free:.0f} GiB free, {devices.dtype_name(dtype)}"
     return Finding("GPU", OK, detail), devices.device_index(device)
 
 

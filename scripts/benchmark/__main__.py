@@ -1,10 +1,13 @@
-"""Each speed claim as a ratio to its baseline, from one run: python -m scripts.benchmark [PART...]"""
+"""Measure the manual's CPU timings, each beside its baseline: python -m scripts.benchmark [PART...]
+
+On a GPU, run `vla-guard benchmark` instead.
+"""
 
 import argparse
 import os
 from importlib import import_module
 
-PARTS = ("step", "calibration", "simulator", "model", "speculation", "commands", "proxy", "gpu")
+PARTS = ("step", "calibration", "simulator", "model", "speculation", "commands", "proxy")
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

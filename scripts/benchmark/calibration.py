@@ -24,6 +24,8 @@ def calibration_auroc(data: Dataset, scorer: Scorer) -> float:
 
 
 def baseline(data: Dataset, seed: int) -> float:
+    """The best AUROC that the library's own search finds."""
+
     def objective(window: float, alpha: float, **beta: float) -> float:
         return calibration_auroc(
             data, WindowScorer(round(window), alpha, [beta[name] for name in sorted(beta)])

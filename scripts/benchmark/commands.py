@@ -8,13 +8,14 @@ import tempfile
 import time
 from pathlib import Path
 
-from scripts.benchmark.timing import show
+from scripts.benchmark.timing import format_seconds
 from scripts.synthetic import make_dataset, write_csv
 
 SIZES = ((50, 220), (500, 520), (5000, 520))
 
 
 def timed(label: str, folder: str, *arguments: object) -> None:
+    """Run Python with `arguments` in `folder`, and print its wall time and peak memory."""
     # As a user would run it, with every core.
     environment = {name: value for name, value in os.environ.items() if not name.endswith("_NUM_THREADS")}
     started = time.perf_counter()
@@ -30,7 +31,7 @@ def timed(label: str, folder: str, *arguments: object) -> None:
             peak = max(peak, _peak_megabytes(process.pid))
             time.sleep(0.005)
     failure = f", exit status {process.returncode}" if process.returncode else ""
-    print(f"- {label}: {show(time.perf_counter() - started)}, {peak} MB{failure}", flush=True)
+    print(f"- {label}: {format_seconds(time.perf_counter() - started)}, {peak} MB{failure}", flush=True)
 
 
 def time_opening(report: Path) -> None:
@@ -43,7 +44,10 @@ def time_opening(report: Path) -> None:
         page.goto(report.as_uri())
         page.wait_for_selector("#rows tr")
         seconds = time.perf_counter() - started
-    print(f"- opening that report of {report.stat().st_size / 1e6:.1f} MB: {show(seconds)}", flush=True)
+    print(
+        f"- opening that report of {report.stat().st_size / 1e6:.1f} MB: {format_seconds(seconds)}",
+        flush=True,
+    )
 
 
 def _peak_megabytes(pid: int) -> int:

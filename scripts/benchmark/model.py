@@ -1,5 +1,5 @@
-"""The golden checkpoint in float32, guarded. The baseline is unguarded, and does what the official class
-does with the same weights: transformers' generate, batch 1, all vision blocks, logits at every position."""
+"""An action of the tests' tiny OpenVLA checkpoint, guarded. The baseline is unguarded, and decodes
+as the official class does: transformers' generate, batch 1, all vision blocks, logits at every position."""
 
 import os
 from pathlib import Path
@@ -11,12 +11,19 @@ import torch
 from scripts.benchmark.timing import compare, interleaved
 from vla_guard import Guard, WindowScorer, action_entropy, openvla, to_executed
 from vla_guard.openvla.model import OpenVLA
-from vla_guard.openvla.random_weights import random_inputs
 from vla_guard.openvla.stock import StockOpenVLA
 
 
-def compare_with_stock(model: OpenVLA, batch_size: int) -> float:
-    """Prints latency and throughput, and returns the guarded latency in seconds."""
+def random_inputs(rows: int, seed: int, device: str) -> tuple[list[list[int]], torch.Tensor]:
+    """Random prompts of LIBERO's lengths, and pixel values of shape (rows, 6, 224, 224)."""
+    generator = torch.Generator().manual_seed(seed)
+    lengths = [34 - (seed + row) % 12 for row in range(rows)]
+    prompts = [torch.randint(3, 29000, (length,), generator=generator).tolist() for length in lengths]
+    return prompts, torch.randn(rows, 6, 224, 224, generator=generator).to(device, torch.bfloat16)
+
+
+def compare_with_stock(model: OpenVLA, batch_size: int) -> None:
+    """Print the time for one action, alone and in a batch."""
     key, device = next(iter(model.norm_stats)), str(model.device)
     prompts, pixels = random_inputs(batch_size, 0, device)
     pixels = pixels.to(model.dtype)
@@ -40,7 +47,6 @@ def compare_with_stock(model: OpenVLA, batch_size: int) -> float:
     )
     compare("one action, not speculating", alone, baseline)
     compare(f"an action in a batch of {batch_size}", together / batch_size, baseline)
-    return alone
 
 
 def run() -> None:

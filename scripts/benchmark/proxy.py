@@ -11,7 +11,7 @@ import msgpack
 import numpy as np
 from websockets.sync.client import ClientConnection, connect
 
-from scripts.benchmark.timing import interleaved, show
+from scripts.benchmark.timing import format_seconds, interleaved
 from scripts.chunk_server import chunk_server
 from scripts.synthetic import make_dataset
 from vla_guard import calibrate
@@ -53,7 +53,8 @@ def run() -> None:
                     direct, proxied = interleaved(lambda: ask(straight), lambda: ask(guarded), number=100)
             finally:
                 proxy.kill()
-    print(f"- a request: {show(proxied)} against {show(direct)}, so {show(proxied - direct)} more")
+    added = format_seconds(proxied - direct)
+    print(f"- a request: {format_seconds(proxied)} against {format_seconds(direct)}, so {added} more")
 
 
 def _connected(url: str) -> ClientConnection:

@@ -14,13 +14,14 @@ from scripts.benchmark.timing import compare, interleaved
 from scripts.synthetic import make_dataset, with_state
 from vla_guard import Guard, WindowScorer, calibrate, to_executed
 from vla_guard.episodes import Episode
-from vla_guard.policies.hook import read_rows
+from vla_guard.policies.hook import entropy_and_fault
 from vla_guard.policies.tokens import ActionTokens
 
 TOKENS = ActionTokens()
 
 
 def safe_step(rows: list[Tensor]) -> list[float]:
+    """The baseline: the 18 numbers that SAFE logs at each step."""
     logits = torch.cat(rows)[:, TOKENS.start : TOKENS.end]
     likeliest = logits.softmax(dim=-1).max(dim=-1).values
     entropy = -(logits.softmax(dim=-1) * logits.log_softmax(dim=-1)).sum(dim=-1)
@@ -41,7 +42,7 @@ def guarded_step(guard: Guard, rows: list[Tensor], episode: Episode) -> Callable
 
     def step() -> object:
         action, measured = next(steps)
-        entropy, fault = read_rows(rows, ids, TOKENS)
+        entropy, fault = entropy_and_fault(rows, ids, TOKENS)
         return guard.update(to_executed(action), entropy, fault=fault, **measured)
 
     return step

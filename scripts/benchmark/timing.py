@@ -14,11 +14,15 @@ def interleaved(
     return [median(column) for column in zip(*times[1:])]
 
 
-def show(seconds: float) -> str:
+def format_seconds(seconds: float) -> str:
     if seconds >= 1:
         return f"{seconds:.3g} s"
     return f"{seconds * 1e3:.3g} ms" if seconds >= 1e-3 else f"{seconds * 1e6:.3g} us"
 
 
 def compare(what: str, ours: float, baseline: float) -> None:
-    print(f"- {what}: {show(ours)} against {show(baseline)}, {baseline / ours:.2f}x", flush=True)
+    """Print both times, which are in seconds, and how many times faster ours is."""
+    print(
+        f"- {what}: {format_seconds(ours)} against {format_seconds(baseline)}, {baseline / ours:.2f}x",
+        flush=True,
+    )

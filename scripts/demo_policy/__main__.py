@@ -20,6 +20,7 @@ CALIBRATION_SEEDS = "5000-5149"
 
 
 def record(work: Path) -> list[Path]:
+    """Record the files of demonstrations that `work` lacks, and return the paths of all."""
     shards = [work / f"shard{index}.npz" for index in range(SHARDS)]
     with ProcessPoolExecutor(SHARDS, get_context("spawn")) as pool:
         missing = [(index, path) for index, path in enumerate(shards) if not path.exists()]
@@ -29,6 +30,7 @@ def record(work: Path) -> list[Path]:
 
 
 def fit(shards: list[Path], work: Path) -> None:
+    """Train the policy, and save it in the package."""
     import_robosuite()
     from scripts.demo_policy.train import save, train
     from vla_guard.sim.blocks import INSTRUCTIONS
@@ -37,6 +39,7 @@ def fit(shards: list[Path], work: Path) -> None:
 
 
 def calibrate(work: Path) -> None:
+    """Play the new policy, and save a guard calibrated on those episodes in the package."""
     command, run = [sys.executable, "-m", "vla_guard"], work / "calibration"
     subprocess.run(
         [*command, "run", "--suite", "demo", "--episodes", CALIBRATION_SEEDS, "--out", run], check=True

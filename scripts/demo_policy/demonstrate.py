@@ -18,7 +18,7 @@ TOP_SPEED = 0.6
 
 
 def demonstrate(layout: Layout) -> Array:
-    """What to do now. It has no memory and few jumps, so that one image is enough to imitate it."""
+    """The expert's action, shape (7,). It is smooth and has no memory, so one image suffices to learn it."""
     offset = (layout.destination - layout.item) if layout.holding else (layout.item - layout.hand)
     distance = np.hypot(*offset[:2])
     # Come down a funnel: the further off to the side, the higher to be.

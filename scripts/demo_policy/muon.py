@@ -19,7 +19,9 @@ class Muon(torch.optim.Optimizer):
         for matrix in group["params"]:
             if matrix.grad is not None:
                 momentum = self.state[matrix].setdefault("momentum", torch.zeros_like(matrix))
-                direction = _orthogonalise(matrix.grad.lerp(momentum.lerp_(matrix.grad, 0.05), 0.95))
+                momentum.lerp_(matrix.grad, 0.05)
+                # Nesterov's look-ahead.
+                direction = _orthogonalise(matrix.grad.lerp(momentum, 0.95))
                 matrix -= group["lr"] * (
                     0.2 * max(matrix.shape) ** 0.5 * direction + group["weight_decay"] * matrix
                 )

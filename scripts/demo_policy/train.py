@@ -1,4 +1,4 @@
-"""Train OpenVLA's architecture, in small, to imitate the demonstrations, and save it in the Hub layout."""
+"""Train a small copy of OpenVLA's architecture to imitate the demonstrations, and save it as a checkpoint."""
 
 import json
 from pathlib import Path
@@ -11,21 +11,19 @@ from tokenizers import Tokenizer, models, pre_tokenizers, processors
 from torch import Tensor, nn
 
 from scripts.demo_policy.muon import Muon
-from vla_guard.openvla.network import Network, checkpoint_name
+from vla_guard.openvla.network import Network, NetworkConfig, checkpoint_name
 from vla_guard.openvla.processor import Processor, prompt_for
-from vla_guard.policies.tokens import ActionTokens
+from vla_guard.policies.tokens import ActionStatistics, ActionTokens
 
 TOKENS = ActionTokens(end=288)
-STATS: dict[str, Any] = {
+STATS: ActionStatistics = {
     "q01": [-0.6] * 3 + [-0.1] * 3 + [0.0],
     "q99": [0.6] * 3 + [0.1] * 3 + [1.0],
     "mask": [True] * 6 + [False],
 }
 WIDTH, BATCH = 96, 64
 TOWER = {"patch_size": 16, "embed_dim": 64, "depth": 3, "num_heads": 2, "mlp_ratio": 2}
-CONFIG: dict[str, Any] = {
-    "model_type": "openvla",
-    "use_fused_vision_backbone": True,
+NETWORK: NetworkConfig = {
     "timm_model_ids": ["vit_large_patch14_reg4_dinov2.lvd142m", "vit_so400m_patch14_siglip_224"],
     "timm_model_kwargs": [{**TOWER, "init_values": 1.0}, TOWER],
     "image_sizes": [96, 96],
@@ -40,6 +38,11 @@ CONFIG: dict[str, Any] = {
         "num_attention_heads": 3,
         "num_key_value_heads": 3,
     },
+}
+CONFIG = {
+    "model_type": "openvla",
+    "use_fused_vision_backbone": True,
+    **NETWORK,
     "norm_stats": {"demo": {"action": STATS}},
 }
 PREPROCESSOR = {
@@ -61,7 +64,8 @@ def build_tokenizer() -> Tokenizer:
 
 
 def build_network() -> Network:
-    network = Network(CONFIG)
+    """An untrained network, initialised so that it learns from few frames."""
+    network = Network(NETWORK)
     # Neighbouring bins start with neighbouring embeddings; there is too little data to discover their order.
     waves = torch.linspace(0, 1, TOKENS.bins)[:, None] * torch.linspace(1, 60, WIDTH // 2)
     order = torch.cat([waves.sin(), waves.cos()], dim=1)
@@ -92,10 +96,11 @@ def train(shards: list[Path], instructions: list[str], steps: int, state_file: P
         for name in ("images", "tasks", "actions", "poses")
     )
     normalised = actions.numpy() / STATS["q99"]
+    # OpenVLA's gripper is 1 for open and 0 for closed.
     normalised[:, -1] = normalised[:, -1] < 0
     targets = torch.from_numpy(TOKENS.encode(normalised))
     processor = Processor(build_tokenizer(), PREPROCESSOR)
-    space = processor.tokenizer.token_to_id("▁")
+    space = processor.space_token
     prompts = torch.tensor([[*processor.encode(instruction), space] for instruction in instructions])
 
     network = build_network()
@@ -142,6 +147,7 @@ def train(shards: list[Path], instructions: list[str], steps: int, state_file: P
 
 
 def save(network: Network, folder: Path) -> None:
+    """Write the files that `vla_guard.openvla.load` reads."""
     folder.mkdir(parents=True, exist_ok=True)
     weights = {checkpoint_name(name): tensor.bfloat16() for name, tensor in network.state_dict().items()}
     save_file(weights, folder / "model.safetensors", metadata={"format": "pt"})

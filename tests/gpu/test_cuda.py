@@ -4,11 +4,13 @@ import numpy as np
 import pytest
 import torch
 
+from scripts.benchmark.model import random_inputs
+from tests.model.small_model import SMALL
 from vla_guard import Guard, WindowScorer
 from vla_guard.openvla.decoding import Batch, decode
-from vla_guard.openvla.devices import GB, release_memory
+from vla_guard.openvla.devices import GIB, release_memory
 from vla_guard.openvla.plain import decode_plainly
-from vla_guard.openvla.random_weights import SMALL, random_inputs, random_openvla
+from vla_guard.openvla.random_weights import random_openvla
 from vla_guard.openvla.self_check import HALF_PRECISION_LIMITS
 from vla_guard.openvla.stock import StockOpenVLA
 
@@ -96,7 +98,7 @@ def test_out_of_memory_halves_the_batch(model):
     model.reset_fast_path()
     release_memory()
     total = torch.cuda.mem_get_info()[1]
-    torch.cuda.set_per_process_memory_fraction((torch.cuda.memory_reserved() + 3 * GB) / total)
+    torch.cuda.set_per_process_memory_fraction((torch.cuda.memory_reserved() + 3 * GIB) / total)
     try:
         with pytest.warns(UserWarning, match="ran out of memory"):
             assert model.decode(*random_inputs(32, 0, DEVICE)).ids.shape == (32, 7)

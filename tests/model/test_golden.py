@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from vla_guard import Guard, WindowScorer, openvla
+from vla_guard import Guard, InputError, WindowScorer, openvla
 from vla_guard.openvla.network import CONFIG_7B, Network, checkpoint_name, weightless
 from vla_guard.openvla.processor import prompt_for
 from vla_guard.openvla.stock import StockOpenVLA
@@ -67,6 +67,8 @@ def test_libero_images_are_within_one_grey_level_of_tensorflows(golden):
     stages = np.load(golden / "libero_image_pipeline.npz")
     for raw, expected in zip(stages["raw"], stages["after_crop"]):
         assert np.abs(prepare_libero_image(raw).astype(int) - expected).max() <= 1
+    with pytest.raises(InputError, match="must be uint8"):
+        prepare_libero_image(raw / 255)
 
 
 def test_the_7b_configuration_has_the_real_tensors(golden):

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from vla_guard import Guard, InputError, WindowScorer, action_entropy
 from vla_guard.core.provenance import Provenance
 from vla_guard.openvla.stock import StockOpenVLA
-from vla_guard.policies.hook import read_rows
+from vla_guard.policies.hook import entropy_and_fault
 from vla_guard.policies.identity import identify
 from vla_guard.policies.tokens import ActionTokens
 from vla_guard.scoring import FlipScorer
@@ -193,7 +193,7 @@ def test_entropies_read_on_the_device_are_those_of_the_array_form(seed, spread, 
     tokens = ActionTokens(end=300)
     rows = (torch.randn(7, 320, generator=torch.Generator().manual_seed(seed)) * spread).to(dtype)
     rows[seed % 7, tokens.start : tokens.start + masked] = -torch.inf
-    entropy, fault = read_rows(list(rows), torch.tensor([299] * 6 + [300]), tokens)
+    entropy, fault = entropy_and_fault(list(rows), torch.tensor([299] * 6 + [300]), tokens)
     expected = action_entropy(rows[:, tokens.start : tokens.end].double().numpy())
     np.testing.assert_allclose(entropy, expected, atol=1e-5, equal_nan=False)
     assert "token 300 for axis 6" in fault

@@ -1,11 +1,12 @@
 import json
 import shutil
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 from tokenizers import Tokenizer
 
 from vla_guard import InputError, SetupError, openvla
@@ -61,6 +62,34 @@ def test_a_broken_checkpoint_is_named(folder, name, content, cause):
     (folder / name).unlink() if content is None else (folder / name).write_text(content)
     with pytest.raises(InputError, match=cause):
         openvla.load(folder, "cpu")
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"projector.fc1.bias": torch.zeros(3)}, r"has shape \(3,\), but config.json calls for \(512,\)"),
+        ({"action_head.weight": torch.zeros(3)}, "holds action_head.weight, which the model does not have"),
+        ({"projector.fc1.bias": None}, "lacks 1 tensors, such as projector.fc1.bias"),
+    ],
+)
+def test_a_tensor_that_does_not_fit_is_named(folder, change, cause):
+    tensors = load_file(Path(checkpoint_location("demo"), "model.safetensors")) | change
+    kept = {name: tensor for name, tensor in tensors.items() if tensor is not None}
+    save_file(kept, folder / "model.safetensors")
+    with pytest.raises(InputError, match=cause):
+        openvla.load(folder, "cpu")
+
+
+def test_a_checkpoint_with_no_statistics_says_which_file_to_add(folder):
+    config = json.loads((folder / "config.json").read_text())
+    (folder / "config.json").write_text(json.dumps(config | {"norm_stats": None}))
+    with pytest.raises(InputError, match=r"Put dataset_statistics\.json"):
+        openvla.load(folder, "cpu").get_action_dim()
+
+
+def test_an_integer_dtype_is_refused(folder):
+    with pytest.raises(InputError, match=r"dtype is torch\.int8"):
+        openvla.load(folder, "cpu", torch.int8)
 
 
 def test_a_missing_folder_or_gpu_says_what_to_do(folder):

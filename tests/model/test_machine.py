@@ -113,9 +113,9 @@ def test_oft_on_the_hub_is_refused_before_the_weights(hub):
     assert "model.safetensors" not in hub.sent
 
 
-def test_a_broken_download_is_named_and_resumed(hub):
+def test_a_broken_download_is_named_and_can_be_run_again(hub):
     hub.sends_weights = False
-    with pytest.raises(SetupError, match="the download resumes"):
+    with pytest.raises(SetupError, match="Finished files are kept, and a partial one starts over"):
         openvla.load(NAME, "cpu")
     hub.sends_weights = True
     assert openvla.load(NAME, "cpu").name_or_path == NAME

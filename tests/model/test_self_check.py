@@ -5,9 +5,10 @@ from functools import partial
 import pytest
 import torch
 
+from tests.model.small_model import SMALL
 from vla_guard import openvla
 from vla_guard.openvla.decoding import CachedLlama, decode
-from vla_guard.openvla.random_weights import SMALL, random_openvla
+from vla_guard.openvla.random_weights import random_openvla
 from vla_guard.openvla.self_check import Disagreement, SelfCheck
 from vla_guard.openvla.speculation import SpeculativeDecoder
 from vla_guard.sim.suites import checkpoint_location
@@ -41,7 +42,7 @@ def position_off_by_one(monkeypatch, row):
         positions = positions.clone()
         if visible is not None:
             # Only the tokens after the prompt.
-            positions[row, self.padded - first_slot :] += 1
+            positions[row, self.prompt_slots - first_slot :] += 1
         return run(self, hidden, positions, first_slot, visible)
 
     monkeypatch.setattr(CachedLlama, "run", shifted)
@@ -53,7 +54,7 @@ def visible_padding(monkeypatch, row):
 
     def one_too_many(self):
         visible = in_prompt(self)
-        visible[row, self.padded - 1] = True
+        visible[row, self.prompt_slots - 1] = True
         return visible
 
     monkeypatch.setattr(CachedLlama, "in_prompt", one_too_many)

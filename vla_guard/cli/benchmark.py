@@ -8,9 +8,9 @@ from vla_guard.cli import options
 from vla_guard.core.errors import needs_extra
 
 if TYPE_CHECKING:
-    from vla_guard.openvla.measuring import Measurement
+    from vla_guard.openvla.benchmark import BenchmarkResult
 
-GB = 1 << 30
+GIB = 1 << 30
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -18,12 +18,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--checkpoint", help="a Hub id, a folder or demo (default: the 7B shape, random weights)"
     )
     parser.add_argument("--device", help="cuda (the default), cuda:N or cpu")
-    parser.add_argument("--dtype", choices=("bfloat16", "float16", "float32"), help="default: as for run")
     parser.add_argument(
-        "--batch-size", type=options.positive, metavar="N", help="default: what fits, up to 32"
+        "--dtype", choices=("bfloat16", "float16", "float32"), help="default: the fastest that the device has"
     )
     parser.add_argument(
-        "--rounds", type=options.positive, default=20, metavar="N", help="calls for each median"
+        "--batch-size",
+        type=options.positive,
+        metavar="N",
+        help="images in the batch (default: what fits, up to 32)",
+    )
+    parser.add_argument(
+        "--rounds",
+        type=options.positive,
+        default=20,
+        metavar="N",
+        help="calls timed for each row (default: 20)",
     )
     options.add_json(parser)
 
@@ -32,7 +41,7 @@ def main(args: argparse.Namespace) -> int:
     """The exit status is 1 if a fast mode failed."""
     with needs_extra("model"):
         from vla_guard.cli import output
-        from vla_guard.openvla.measuring import measure
+        from vla_guard.openvla.benchmark import measure
         from vla_guard.sim.suites import checkpoint_location
 
     checkpoint = args.checkpoint and checkpoint_location(args.checkpoint)
@@ -46,7 +55,8 @@ def main(args: argparse.Namespace) -> int:
     return int(bool(found.failed_modes))
 
 
-def show(found: "Measurement") -> None:
+def show(found: "BenchmarkResult") -> None:
+    """Print the table of timings, then the self-check's results and the peak memory."""
     from vla_guard.cli import output
 
     output.say(f"{found.device}, {found.dtype}. Weights: {found.weights}.")
@@ -66,9 +76,9 @@ def show(found: "Measurement") -> None:
     checked = {(timing.mode, timing.actions): timing.errors for timing in found.timings if timing.errors}
     for (mode, rows), errors in checked.items():
         shares = ", ".join(f"{name} {error:.2%}" for name, error in errors.items())
-        output.say(f"Passed: {mode}, batch of {rows}. Off the plain path: {shares}.")
+        output.say(f"Passed: {mode}, batch of {rows}. Errors against transformers' forward pass: {shares}.")
     for mode in found.failed_modes:
         output.say(f"Failed: {mode}.", "red")
     if found.stock_memory and found.one_robot_memory and found.batch_memory:
-        stock, one, batch = found.stock_memory / GB, found.one_robot_memory / GB, found.batch_memory / GB
-        output.say(f"GPU memory: stock {stock:.1f} GB, one robot {one:.1f} GB, batches {batch:.1f} GB.")
+        stock, one, batch = found.stock_memory / GIB, found.one_robot_memory / GIB, found.batch_memory / GIB
+        output.say(f"GPU memory: stock {stock:.1f} GiB, one robot {one:.1f} GiB, batches {batch:.1f} GiB.")

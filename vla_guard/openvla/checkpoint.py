@@ -3,7 +3,7 @@
 import json
 import re
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 from tokenizers import Tokenizer
@@ -12,9 +12,9 @@ from vla_guard.core.errors import InputError
 from vla_guard.openvla import hub
 from vla_guard.openvla.devices import check_device, check_room, choose_dtype
 from vla_guard.openvla.model import OpenVLA
-from vla_guard.openvla.network import weightless
+from vla_guard.openvla.network import NetworkConfig, weightless
 from vla_guard.openvla.processor import Processor
-from vla_guard.openvla.weights import fill_weights, read_json, require
+from vla_guard.openvla.weights import fill_weights, read_json, require_file
 from vla_guard.policies.hook import OFT_REFUSAL
 
 # What OpenVLA-OFT's training saves beside the weights, and plain OpenVLA's does not.
@@ -27,6 +27,7 @@ OFT_FILES = (
 )
 OFT_CONFIG_KEYS = ("num_action_chunks", "num_images_in_input", "use_proprio", "use_film", "use_l1_regression")
 OFT_CODE_MARK = "NUM_ACTIONS_CHUNK"
+USE_OFFICIAL_CLASS = "Load it with OpenVLA's official class, and pass that to guard.wrap."
 
 
 def load_checkpoint(
@@ -36,13 +37,13 @@ def load_checkpoint(
     fast: bool,
     speculate: bool,
 ) -> OpenVLA:
-    """See `vla_guard.openvla.load`. All that can be refused without the weights is, before their download."""
+    """The work of `vla_guard.openvla.load`. Checks that need no weights come before their download."""
     device = check_device(device)
     dtype = choose_dtype(dtype, device)
     folder = Path(checkpoint).expanduser()
     from_hub = not folder.is_dir()
     if from_hub:
-        folder = hub.download_description(str(checkpoint))
+        folder = hub.download_config_files(str(checkpoint))
     model = _build_weightless(folder, fast)
     model.name_or_path = str(checkpoint)
     parameters = sum(parameter.numel() for parameter in model.parameters())
@@ -59,17 +60,16 @@ def load_checkpoint(
 
 def _build_weightless(folder: Path, fast: bool) -> OpenVLA:
     config = _read_config(folder)
-    tokenizer = _read_tokenizer(require(folder / "tokenizer.json"))
-    # A fine-tune's config.json still holds its base model's statistics.
-    if (folder / "dataset_statistics.json").exists():
-        config["norm_stats"] = read_json(folder / "dataset_statistics.json")
+    tokenizer = _read_tokenizer(require_file(folder / "tokenizer.json"))
     try:
         processor = Processor(tokenizer, read_json(folder / "preprocessor_config.json"))
         with weightless():
-            model = OpenVLA(config, processor.space_token, fast)
+            model = OpenVLA(cast(NetworkConfig, config), processor, fast)
     except KeyError as error:
         raise InputError(f"config.json or preprocessor_config.json in {folder} lacks {error}.") from error
-    model.processor = processor
+    # A fine-tune's config.json still holds its base model's statistics.
+    statistics = folder / "dataset_statistics.json"
+    model.norm_stats = read_json(statistics) if statistics.exists() else config.get("norm_stats") or {}
     return model
 
 
@@ -90,14 +90,17 @@ def _read_config(folder: Path) -> dict[str, Any]:
     if config.get("model_type") != "openvla" or not config.get("use_fused_vision_backbone"):
         raise InputError(f"{folder} is not an OpenVLA checkpoint with the DINOv2 and SigLIP towers.")
     if config.get("quantization_config"):
-        raise InputError(f"{folder} is quantised. Load it with the official class, which guard.wrap takes.")
+        raise InputError(f"{folder} is quantised. {USE_OFFICIAL_CLASS}")
     if any(config.get("timm_override_act_layers") or []):
-        raise InputError(f"{folder} sets timm_override_act_layers, which is not supported.")
+        raise InputError(f"{folder} sets timm_override_act_layers. {USE_OFFICIAL_CLASS}")
     return config
 
 
 def _sign_of_oft(folder: Path, config: dict[str, Any]) -> str | None:
-    """OpenVLA-OFT has plain OpenVLA's class name and tensors, so it would load, and give nonsense."""
+    """What shows that this checkpoint is OpenVLA-OFT, if anything does.
+
+    OFT has plain OpenVLA's class name and tensors, so it would load, and give nonsense.
+    """
     for pattern in OFT_FILES:
         for path in folder.glob(pattern):
             return path.name

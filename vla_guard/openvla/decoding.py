@@ -35,11 +35,12 @@ class Batch(NamedTuple):
     pixel_values: Tensor
 
 
-class Decoding(NamedTuple):
-    """A batch of actions on the model's device.
+class DeviceActions(NamedTuple):
+    """A batch of decoded actions, still on the model's device.
 
     Attributes:
-        packed: Shape (rows, axes, bins + 1 + the Llama's width). See `pack`.
+        packed: Shape (rows, axes, bins + 1 + the Llama's width). The action bins' logits, the chosen id
+            and the last hidden state, side by side, so that one copy takes them all to the host.
         keys: The first layer's keys for the padded prompt, then for each token that was fed back, averaged
             over the heads. Shape (rows, tokens, head width). The self-check reads them.
     """
@@ -88,9 +89,10 @@ class CachedLlama:
     """The Llama's layers over one batch's KV cache.
 
     Attributes:
+        layer_fn: `run_layer`, or a compiled form of it.
         caches: For each layer its keys and values, shape (2, rows, heads, slots, head width).
-        slots: The numbers of the cache's slots.
-        padded: How many slots the prompt takes, with the image and the padding.
+        slots: The indices of the cache's slots, from 0. A slot holds one token.
+        prompt_slots: How many slots the prompt takes, with the image and the padding.
         lengths: How many of those are real in each row, shape (rows, 1).
     """
 
@@ -98,22 +100,22 @@ class CachedLlama:
     layer_fn: Callable[..., Tensor]
     caches: list[Tensor]
     slots: Tensor
-    padded: int
+    prompt_slots: int
     lengths: Tensor
 
     @classmethod
     def for_prompt(
         cls, network: Network, layer_fn: Callable[..., Tensor], batch: Batch, embeds: Tensor, room: int
     ) -> "CachedLlama":
-        """An empty cache for `embeds`, which is `batch` as the Llama gets it, and for `room` more tokens."""
+        """An empty cache that fits `embeds`, the embedded `batch`, and `room` more tokens."""
         llama = network.language_model.model
-        rows, padded, _ = embeds.shape
-        slots = torch.arange(round_up(padded + room, SLOT_MULTIPLE), device=embeds.device)
+        rows, prompt_slots, _ = embeds.shape
+        slots = torch.arange(round_up(prompt_slots + room, SLOT_MULTIPLE), device=embeds.device)
         shape = (2, rows, llama.config.num_key_value_heads, len(slots), llama.layers[0].self_attn.head_dim)
         # Zeros, since a NaN in a slot spoils the result even behind the mask.
         caches = [embeds.new_zeros(shape) for _ in llama.layers]
-        patches = padded - batch.input_ids.shape[1]
-        return cls(network, layer_fn, caches, slots, padded, batch.lengths[:, None] + patches)
+        patches = prompt_slots - batch.input_ids.shape[1]
+        return cls(network, layer_fn, caches, slots, prompt_slots, batch.lengths[:, None] + patches)
 
     def in_prompt(self) -> Tensor:
         """Booleans of shape (rows, slots): which slots hold each row's own prompt, padding left out."""
@@ -153,22 +155,22 @@ def decode(
     dof: int,
     tokens: ActionTokens,
     layer_fn: Callable[..., Tensor] = run_layer,
-) -> Decoding:
+) -> DeviceActions:
     """An action of `dof` tokens for each row, in `dof` forward passes."""
     embed_tokens = network.language_model.get_input_embeddings()
     embeds = network.embed(batch.input_ids, batch.pixel_values)
     llama = CachedLlama.for_prompt(network, layer_fn, batch, embeds, room=dof - 1)
-    hidden = llama.run(embeds, llama.slots[None, : llama.padded], first_slot=0, visible=None)
+    hidden = llama.run(embeds, llama.slots[None, : llama.prompt_slots], first_slot=0, visible=None)
     chosen, packed = choose_greedily(network, llama.end_of_prompt(hidden), tokens)
     action = [packed]
     for axis in range(dof - 1):
-        slot = llama.padded + axis
-        in_action = (llama.slots >= llama.padded) & (llama.slots <= slot)
+        slot = llama.prompt_slots + axis
+        in_action = (llama.slots >= llama.prompt_slots) & (llama.slots <= slot)
         visible = (llama.in_prompt() | in_action)[:, None]
         hidden = llama.run(embed_tokens(chosen), llama.lengths + axis, slot, visible)
         chosen, packed = choose_greedily(network, hidden, tokens)
         action.append(packed)
-    return Decoding(torch.cat(action, dim=1), llama.first_keys()[:, : llama.padded + dof - 1])
+    return DeviceActions(torch.cat(action, dim=1), llama.first_keys()[:, : llama.prompt_slots + dof - 1])
 
 
 def choose_greedily(network: Network, hidden: Tensor, tokens: ActionTokens) -> tuple[Tensor, Tensor]:
@@ -180,7 +182,7 @@ def choose_greedily(network: Network, hidden: Tensor, tokens: ActionTokens) -> t
 
 
 def pack(logits: Tensor, chosen: Tensor, state: Tensor, tokens: ActionTokens) -> Tensor:
-    """The action bins' logits, the chosen id and the head's input, so that one copy takes all to the host."""
+    """Join the parts of `DeviceActions.packed` along the last dimension, in float32."""
     parts = (logits[..., tokens.start : tokens.end], chosen[..., None], state)
     return torch.cat([part.float() for part in parts], dim=-1)
 

@@ -8,9 +8,9 @@ import torch
 
 from vla_guard.core.errors import InputError, SetupError
 
-GB = 1 << 30
+GIB = 1 << 30
 DTYPES = {"bfloat16": torch.bfloat16, "float16": torch.float16, "float32": torch.float32}
-# One action's KV cache and activations, beside the weights, as a share of them: 1.1 GB for the 7B model.
+# One action's KV cache and activations, as a share of the weights' size: 1.1 GiB for the 7B model.
 WORKING_MEMORY_SHARE = 0.08
 # Compute capabilities. Cards before Ampere only emulate bfloat16, and Blackwell needs CUDA 12.8.
 AMPERE, BLACKWELL = (8, 0), (10, 0)
@@ -38,7 +38,7 @@ def check_device(name: str | torch.device) -> torch.device:
     """The device, once a kernel has run on it.
 
     Raises:
-        InputError: `name` is no device.
+        InputError: `name` is not the name of a device.
         SetupError: It does not work here. The message has the command that mends it.
     """
     try:
@@ -55,9 +55,9 @@ def check_device(name: str | torch.device) -> torch.device:
 
 def choose_dtype(dtype: str | torch.dtype | None, device: torch.device) -> torch.dtype:
     """`dtype`, or by default the fastest that the device has in hardware."""
-    if isinstance(dtype, torch.dtype):
+    if isinstance(dtype, torch.dtype) and dtype.is_floating_point:
         return dtype
-    if dtype in DTYPES:
+    if isinstance(dtype, str) and dtype in DTYPES:
         return DTYPES[dtype]
     if dtype is not None:
         raise InputError(f"dtype is {dtype!r}; choose from {', '.join(DTYPES)}.")
@@ -67,12 +67,12 @@ def choose_dtype(dtype: str | torch.dtype | None, device: torch.device) -> torch
 
 
 def dtype_name(dtype: torch.dtype) -> str:
-    """As `--dtype` spells it."""
+    """The name that `--dtype` takes, such as "bfloat16"."""
     return str(dtype).removeprefix("torch.")
 
 
 def free_memory(device: torch.device) -> int:
-    """In bytes. On a GPU that includes what PyTorch holds for reuse."""
+    """The device's free memory in bytes. On a GPU that includes what PyTorch holds for reuse."""
     if device.type != "cuda":
         return psutil.virtual_memory().available
     unused = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
@@ -94,7 +94,9 @@ def check_room(device: torch.device, dtype: torch.dtype, parameters: int) -> Non
     advice = "nvidia-smi shows what holds the rest." if device.type == "cuda" else "Close other programs."
     if dtype.itemsize > 2:
         advice += " --dtype bfloat16 needs half as much."
-    raise SetupError(f"The model needs {needed / GB:.1f} GB, and {device} has {free / GB:.1f} free. {advice}")
+    raise SetupError(
+        f"The model needs {needed / GIB:.1f} GiB, and {device} has {free / GIB:.1f} GiB free. {advice}"
+    )
 
 
 def device_index(device: torch.device) -> int:
@@ -103,7 +105,8 @@ def device_index(device: torch.device) -> int:
 
 
 def is_out_of_memory(error: BaseException | None) -> bool:
-    """PyTorch's allocator, the driver and cuBLAS each say it their own way, and a capture hides it."""
+    """Whether `error` came of a full GPU. PyTorch, the driver and cuBLAS each word that differently."""
+    # A failed graph capture raises an error of its own on top of the first.
     while error is not None:
         if isinstance(error, torch.cuda.OutOfMemoryError):
             return True

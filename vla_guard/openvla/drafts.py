@@ -11,7 +11,7 @@ from vla_guard.policies.tokens import ActionTokens
 # The parent of a guess for the first axis.
 PROMPT = -1
 
-# How many observed steps the two general habits are worth, beside an axis's own table of what followed what.
+# The weights of the two priors in `Drafter`'s equation, in observed steps.
 NEARBY_WEIGHT = 4.0
 RECENT_WEIGHT = 4.0
 # The share of the recent tokens' weight that is left after one more step.
@@ -54,14 +54,14 @@ class Draft:
 
 
 class Drafter:
-    """Learns one robot's habits as it acts, and drafts the likeliest beginnings of its next action.
+    """Learns from one robot's actions as they come, and drafts the likeliest beginnings of its next action.
 
     On each axis, with p the previous token, the odds of a token t are
 
         followed[p, t] + NEARBY_WEIGHT * nearby(t - p) + RECENT_WEIGHT * recent(t)
 
-    where `followed` counts the steps so far, `nearby(d)` falls as 1 / (1 + |d|)^1.5, and `recent` is how
-    often t was chosen lately. Nothing is fitted beforehand, so it suits any robot and any statistics.
+    where `followed` counts how often t has come after p, `nearby(d)` falls as 1 / (1 + |d|)^1.5, and
+    `recent` is how often t was chosen lately. Nothing is fitted beforehand, so it suits any robot.
     """
 
     _previous: Array

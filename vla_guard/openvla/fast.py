@@ -1,4 +1,7 @@
-"""Decodes by the fastest mode that agrees with the plain path on this machine, within its memory."""
+"""Decodes by the fastest mode that agrees with the plain path on this machine, within its memory.
+
+A mode is a choice of speed-ups. A runner is a mode built for one shape of batch.
+"""
 
 import threading
 import warnings
@@ -11,11 +14,11 @@ from torch import Tensor, nn
 
 from vla_guard.core.errors import SetupError
 from vla_guard.openvla import graphs
-from vla_guard.openvla.decoding import Batch, Decoding, decode, make_batch, round_up, run_layer
+from vla_guard.openvla.decoding import Batch, DeviceActions, decode, make_batch, round_up, run_layer
 from vla_guard.openvla.devices import is_out_of_memory, release_memory
 from vla_guard.openvla.drafts import Drafter
 from vla_guard.openvla.network import Network
-from vla_guard.openvla.self_check import Errors, Runner, SelfCheck
+from vla_guard.openvla.self_check import RelativeErrors, Runner, SelfCheck
 from vla_guard.openvla.speculation import SpeculativeDecoder
 from vla_guard.policies.tokens import ActionTokens
 
@@ -71,7 +74,7 @@ class CheckedRunner(NamedTuple):
     mode: DecodingMode
     shape: Shape
     run: Runner
-    errors: Errors
+    errors: RelativeErrors
 
 
 class FastDecoder:
@@ -79,9 +82,9 @@ class FastDecoder:
 
     Attributes:
         modes: The modes that have not failed here, the fastest first.
-        failed_modes: Those that could not be built, or failed the self-check.
+        failed_modes: The modes that could not be built, or failed the self-check.
         batch_limit: The most rows in one pass, or None for no limit. Running out of memory halves it.
-        latest: What served the latest rows, or None if it was the plain path.
+        latest: The runner that decoded the latest batch, or None if the plain path did.
     """
 
     def __init__(self, network: Network, tokens: ActionTokens) -> None:
@@ -105,13 +108,13 @@ class FastDecoder:
     def __call__(
         self, prompts: list[list[int]], pixel_values: Tensor, dof: int, drafter: Drafter | None
     ) -> Tensor | None:
-        """`Decoding.packed` for these rows, or None if they must take the plain path.
+        """`DeviceActions.packed` for these rows, or None if they must take the plain path.
 
         A single row may come with a `drafter`, and is then decoded speculatively.
         """
         parts: list[Tensor] = []
         with self._lock:
-            if not self._can_serve():
+            if not self._begin_call():
                 return None
             while prompts:
                 rows = min(len(prompts), self.batch_limit or len(prompts))
@@ -128,7 +131,7 @@ class FastDecoder:
     def prepare(self, batch_size: int, dof: int, speculate: bool) -> None:
         """Build and check the runners for every batch of up to `batch_size` rows, the largest first."""
         with self._lock:
-            rows = batch_size if self._can_serve() else 0
+            rows = batch_size if self._begin_call() else 0
             while rows:
                 shape = Shape(rows, PROMPT_BUCKET, dof)
                 fitted, _ = self._within_memory(partial(self._prepare_shape, shape, speculate), rows)
@@ -144,7 +147,8 @@ class FastDecoder:
         if speculate and shape.rows == 1:
             self._fastest_runner(shape, may_speculate=True)
 
-    def _can_serve(self) -> bool:
+    def _begin_call(self) -> bool:
+        """Begin a call: drop runners whose weights have moved, and say whether a fast mode may be used."""
         self.latest = None
         modules = _all_modules(self._network)
         # A graph holds the weights' addresses, which change when the model is moved, cast or adapted.
@@ -206,6 +210,7 @@ class FastDecoder:
         return None
 
     def _try_to_add(self, mode: DecodingMode, shape: Shape) -> bool:
+        """Build and check a runner. If that fails, warn and give up its mode."""
         captured = [known.rows for known_mode, known in self._runners if known_mode.graphed]
         if mode.graphed and captured and shape.rows > max(captured):
             # A larger graph cannot reuse a smaller one's memory, so start again from this one.
@@ -249,20 +254,22 @@ class FastDecoder:
             release_memory()
 
 
-def _copy_of_result(whole_action: Callable[..., Decoding], batch: Batch, drafter: Drafter) -> Decoding:
-    """A graph's next replay overwrites its result."""
+def _copy_of_result(
+    whole_action: Callable[..., DeviceActions], batch: Batch, drafter: Drafter
+) -> DeviceActions:
+    """Decode `batch` and copy the result, which a graph's next replay would overwrite."""
     packed, keys = whole_action(*batch)
-    return Decoding(packed.clone(), keys.clone())
+    return DeviceActions(packed.clone(), keys.clone())
 
 
 @cache
 def _compiled_layer() -> Callable[..., Tensor]:
-    """All layers share one compilation, which takes seconds where the whole model takes minutes."""
+    """`run_layer`, compiled once for all layers, which is far quicker than compiling the whole model."""
     return torch.compile(run_layer, fullgraph=True, dynamic=True)
 
 
 def _all_modules(root: nn.Module) -> list[Any]:
-    """As `root.modules()`, which is several times slower because it also builds each one's name."""
+    """`root.modules()` without building each module's name, since this runs before every action."""
     modules: list[Any] = [root]
     for module in modules:
         modules.extend(child for child in module._modules.values() if child is not None)

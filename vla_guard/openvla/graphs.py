@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-# From a function of tensors to one that gives the same results.
+# `GraphPool.capture` or `uncaptured`: either returns a function that gives the same results as its argument.
 Capture = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 

@@ -1,4 +1,4 @@
-"""Camera images as users have them, to RGB bytes."""
+"""Converts a camera image in any common layout to 8-bit RGB."""
 
 from typing import Any
 
@@ -11,12 +11,12 @@ from vla_guard.core.errors import InputError
 
 # Grey, RGB and RGBA.
 CHANNEL_COUNTS = (1, 3, 4)
-# Pillow would clip these to bytes without a word.
+# Pillow's modes for floats and wide integers, which its own conversion would silently clip.
 WIDE_MODES = ("F", "I")
 
 
-def to_picture(image: Any) -> Image.Image:
-    """An RGB picture. An alpha channel is dropped, as OpenVLA's own processor drops it.
+def to_rgb_image(image: Any) -> Image.Image:
+    """The image in RGB. An alpha channel is dropped, as OpenVLA's own processor drops it.
 
     Args:
         image: A Pillow image, or an array or tensor with its channels last or first. Its values are whole

@@ -8,17 +8,28 @@ import simplejpeg
 from PIL import Image
 
 from vla_guard.core.actions import Array
+from vla_guard.core.errors import InputError
 
 SIZE = 224
 CROP_AREA = 0.9
 
 
 def prepare_libero_image(raw: Array) -> Array:
-    """The simulator's `agentview_image` as the LIBERO checkpoints saw it in training."""
+    """Rotate, compress, resize and crop a frame as OpenVLA's LIBERO evaluation does.
+
+    Args:
+        raw: The simulator's `agentview_image`, upside down as it comes: uint8, shape (height, width, 3).
+
+    Returns:
+        RGB bytes, shape (224, 224, 3).
+    """
+    if raw.dtype != np.uint8 or raw.shape[2:] != (3,):
+        raise InputError(f"A LIBERO frame must be uint8 (height, width, 3), not {raw.dtype} {raw.shape}.")
     return centre_crop(resize(jpeg_round_trip(raw[::-1, ::-1])))
 
 
 def jpeg_round_trip(image: Array) -> Array:
+    """Add the compression artefacts that the training images had."""
     encoded = io.BytesIO()
     Image.fromarray(image).save(encoded, "JPEG", quality=95, subsampling=2)
     # TensorFlow decodes with the fast integer DCT. Pillow cannot, and lands up to 15 levels away.
@@ -34,6 +45,7 @@ def resize(image: Array) -> Array:
 
 @cache
 def _lanczos(length: int) -> Array:
+    """The matrix, shape (SIZE, length), that resizes one axis."""
     scale = length / SIZE
     centres = (np.arange(SIZE)[:, None] + 0.5) * scale
     offsets = (np.arange(length) + 0.5 - centres) / max(scale, 1)

@@ -14,15 +14,20 @@ from vla_guard.core.errors import InputError
 from vla_guard.openvla.devices import free_memory
 from vla_guard.openvla.drafts import Drafter
 from vla_guard.openvla.fast import FastDecoder
-from vla_guard.openvla.network import Network
-from vla_guard.openvla.plain import Choose, decode_plainly, greedy, sampler
+from vla_guard.openvla.network import Network, NetworkConfig
+from vla_guard.openvla.plain import TokenChooser, decode_plainly, greedy, sampler
 from vla_guard.openvla.processor import Processor
-from vla_guard.openvla.statistics import named_statistics
 from vla_guard.policies.hook import without_padding
-from vla_guard.policies.tokens import ActionTokens, Prediction, resolve_key
+from vla_guard.policies.tokens import (
+    ActionStatistics,
+    ActionTokens,
+    DatasetStatistics,
+    Prediction,
+    read_norm_stats,
+    resolve_key,
+)
 from vla_guard.scoring import action_entropy
 
-LLAMA_SPACE_TOKEN = 29871
 # OpenVLA was trained on sequences of up to 2048 tokens, which the image and the action must fit too.
 LONGEST_PROMPT = 1536
 # In float32, two logits this close may swap places between decoding modes. About one action in a
@@ -32,7 +37,7 @@ NEAR_TIE = 1e-4
 HARMLESS_KEYWORDS = frozenset({"pad_token_id", "eos_token_id", "bos_token_id"})
 
 
-class Decoded(NamedTuple):
+class HostActions(NamedTuple):
     """A batch of actions as tokens, on the host.
 
     Attributes:
@@ -50,34 +55,33 @@ class OpenVLA(Network):
     """OpenVLA, as `vla_guard.openvla.load` builds it.
 
     Attributes:
-        processor: Stands in for the official one.
-        drafter: Guesses `predict_action`'s tokens from the actions before. None turns speculation off.
-        fast: The fast modes of decoding. None leaves only the plain path.
-        space_token: Ends every prompt, as it did in training.
+        processor: Turns a prompt and an image into `predict_action`'s inputs, as the official one does.
+        name_or_path: The Hub id or folder that the model was loaded from.
+        tokens: Which ids are actions.
+        space_token: The id that ends every prompt, as it did in training.
+        fast: Decodes faster than transformers does. With None, only the plain path is used.
+        drafter: Guesses `predict_action`'s tokens from the earlier actions. None turns speculation off.
     """
 
-    processor: Processor
-
-    def __init__(
-        self, config: dict[str, Any], space_token: int = LLAMA_SPACE_TOKEN, fast: bool = True
-    ) -> None:
+    def __init__(self, config: NetworkConfig, processor: Processor, fast: bool = True) -> None:
         super().__init__(config)
         self.name_or_path = ""
-        self.norm_stats = config.get("norm_stats") or {}
+        self.processor = processor
+        self.norm_stats = {}
         self.vocab_size: int = config["text_config"]["vocab_size"] - config["pad_to_multiple_of"]
         self.tokens = ActionTokens(self.vocab_size, config["n_action_bins"])
-        self.space_token = space_token
+        self.space_token = processor.space_token
         self.fast = FastDecoder(self, self.tokens) if fast else None
         self.drafter: Drafter | None = Drafter(self.tokens)
 
     @property
-    def norm_stats(self) -> dict[str, Any]:
+    def norm_stats(self) -> dict[str, DatasetStatistics]:
         """Action statistics by data set. As with the official class, you may assign your own."""
         return self._norm_stats
 
     @norm_stats.setter
     def norm_stats(self, statistics: dict[str, Any]) -> None:
-        self._norm_stats = named_statistics(statistics)
+        self._norm_stats = read_norm_stats(statistics)
 
     @property
     def decoding_mode(self) -> str:
@@ -85,17 +89,19 @@ class OpenVLA(Network):
         return str(self.fast.latest.mode) if self.fast and self.fast.latest else "plain path"
 
     def free_gpu_memory(self) -> int | None:
-        """In bytes, or None on the CPU."""
+        """The free memory of the model's GPU in bytes, or None if the model is on the CPU."""
         return free_memory(self.device) if self.device.type == "cuda" else None
 
-    def get_action_stats(self, unnorm_key: str | None = None) -> dict[str, Any]:
+    def get_action_stats(self, unnorm_key: str | None = None) -> ActionStatistics:
+        """The statistics that scale actions under `unnorm_key`. The name is the official class's."""
         return self.norm_stats[resolve_key(self.norm_stats, unnorm_key)]["action"]
 
     def get_action_dim(self, unnorm_key: str | None = None) -> int:
+        """The number of axes of an action under `unnorm_key`."""
         return len(self.get_action_stats(unnorm_key)["q01"])
 
     def predict_action(self, input_ids: Tensor, unnorm_key: str | None = None, **kwargs: Any) -> Array:
-        """The official call. See `predict_with_entropy` for the keywords."""
+        """One action, shape (axes,), as the official class returns it. See `predict_with_entropy`."""
         return self.predict_with_entropy(input_ids, unnorm_key, **kwargs).action
 
     def predict_with_entropy(
@@ -113,15 +119,20 @@ class OpenVLA(Network):
         features: bool = False,
         **others: Any,
     ) -> Prediction:
-        """One action with each token's entropy. The keywords up to `top_p` are those of `generate`.
+        """One action with the entropy of each of its tokens.
 
         Args:
             input_ids: The prompt, shape (1, length).
             unnorm_key: The data set whose statistics scale the action. Needed if there are several.
             pixel_values: Shape (1, 6, size, size), from the processor.
-            attention_mask: Ids under a 0 are left out.
+            attention_mask: Shape (1, length). The ids at which it is 0 are left out.
+            use_cache: False runs the whole sequence again for each token, on the plain path.
+            do_sample: Whether to sample each token, on the plain path, instead of taking the likeliest.
+            temperature: Divides the logits before sampling. The entropies are those of the undivided logits.
+            top_k: Sampling keeps this many of the likeliest tokens, or all if it is 0.
+            top_p: Sampling keeps the likeliest tokens that together have this probability.
             features: Whether to fill `Prediction.features`.
-            others: `max_new_tokens` may be the action's length, and `num_beams` 1.
+            others: Keywords of transformers' `generate`. Any that would change the action is refused.
         """
         if pixel_values is None:
             raise InputError("predict_action needs pixel_values: without them the model would act blind.")
@@ -147,12 +158,12 @@ class OpenVLA(Network):
         """A prediction for each image and its instruction, all in one batch.
 
         Args:
-            images: See `vla_guard.openvla.images.to_picture`.
+            images: The cameras' frames, each in any form that `images.to_rgb_image` takes.
             instructions: One for each image, without the prompt around it.
             unnorm_key: The data set whose statistics scale the actions. Needed if there are several.
             features: Whether to fill `Prediction.features`.
-            drafters: Each image's robot's own, from `new_drafter`. With one, an image that comes alone is
-                decoded speculatively. Without, no call leaves a trace on the next.
+            drafters: For each image, its robot's result of `new_drafter`. A batch of one image is then
+                decoded speculatively. Without drafters, no call affects the next.
         """
         if isinstance(instructions, str) or not isinstance(images, Sequence | np.ndarray | Tensor):
             raise InputError("act takes a list of images and a list of instructions.")
@@ -177,7 +188,10 @@ class OpenVLA(Network):
         return None if self.drafter is None else Drafter(self.tokens)
 
     def warm_up(self, batch_size: int = 1) -> int:
-        """Build and check now what batches of up to `batch_size` need, so that no robot waits for it later.
+        """Compile, capture and check the fast path now, so that no robot waits for that later.
+
+        Args:
+            batch_size: The most images that `act` will be given at once.
 
         Returns:
             The batch size that the GPU's memory allows, at most `batch_size`. Larger batches run in parts.
@@ -197,13 +211,23 @@ class OpenVLA(Network):
         prompts: list[list[int]],
         pixel_values: Tensor,
         dof: int = 7,
-        choose: Choose = greedy,
+        choose: TokenChooser = greedy,
         use_cache: bool = True,
         *,
         features: bool = False,
         drafters: Sequence[Drafter | None] = (),
-    ) -> Decoded:
-        """An action of `dof` tokens for each prompt and image. See `act` for the keywords."""
+    ) -> HostActions:
+        """An action of `dof` tokens for each prompt and image, with its logits.
+
+        Args:
+            prompts: Each row's token ids, with no padding.
+            pixel_values: Shape (rows, 6, size, size).
+            dof: The number of axes.
+            choose: Picks each token. Any but `greedy` takes the plain path.
+            use_cache: False runs the whole sequence again for each token, on the plain path.
+            features: Whether to return the last hidden state too.
+            drafters: One for each row, or none. Each learns its row's action.
+        """
         self._check_inputs(prompts, pixel_values)
         prompts = [ids if ids[-1] == self.space_token else [*ids, self.space_token] for ids in prompts]
         lone_drafter = drafters[0] if drafters and len(prompts) == 1 else None
@@ -211,9 +235,11 @@ class OpenVLA(Network):
             pixel_values = pixel_values.to(self.device, self.dtype)
             run = partial(self._decode_on_device, prompts, pixel_values, dof, choose, use_cache)
             decoded = self._to_host(run(lone_drafter), features)
-            speculated = self.fast and self.fast.latest and self.fast.latest.mode.speculative
+            # Read once, since another thread's call may clear it.
+            runner = self.fast.latest if self.fast else None
+            speculated = runner is not None and runner.mode.speculative
             if speculated and self.dtype.itemsize >= 4 and _has_near_tie(decoded.logits):
-                # Rounding decides such a tie, and how a pass rounds depends on what was guessed.
+                # Rounding decides a near tie and depends on the guesses, so decode again without them.
                 decoded = self._to_host(run(None), features)
         for drafter, action in zip(drafters, decoded.ids.tolist()):
             if drafter is not None:
@@ -225,7 +251,7 @@ class OpenVLA(Network):
         prompts: list[list[int]],
         pixel_values: Tensor,
         dof: int,
-        choose: Choose,
+        choose: TokenChooser,
         use_cache: bool,
         drafter: Drafter | None,
     ) -> Tensor:
@@ -241,10 +267,10 @@ class OpenVLA(Network):
         ]
         return torch.stack(rows)
 
-    def _to_host(self, packed: Tensor, features: bool) -> Decoded:
+    def _to_host(self, packed: Tensor, features: bool) -> HostActions:
         bins = self.tokens.bins
         on_host = (packed if features else packed[..., : bins + 1]).cpu().numpy()
-        return Decoded(
+        return HostActions(
             ids=on_host[..., bins].astype(np.int64),
             logits=on_host[..., :bins],
             features=on_host[..., bins + 1 :].mean(axis=1) if features else None,
@@ -262,9 +288,12 @@ class OpenVLA(Network):
                 raise InputError(f"A prompt must have 1 to {LONGEST_PROMPT} tokens, not {len(prompt)}.")
             # On a GPU, an id with no embedding would end the whole process's use of CUDA.
             if min(prompt) < 0 or max(prompt) >= known_ids:
-                raise InputError(f"The prompt has ids outside 0 to {known_ids - 1}: is it another model's?")
+                raise InputError(
+                    f"The prompt has ids from {min(prompt)} to {max(prompt)}, and this model knows 0 to "
+                    f"{known_ids - 1}. Use its own processor, not another model's."
+                )
 
-    def _prediction(self, decoded: Decoded, row: int, stats: dict[str, Any]) -> Prediction:
+    def _prediction(self, decoded: HostActions, row: int, stats: ActionStatistics) -> Prediction:
         return Prediction(
             action=self.tokens.decode(decoded.ids[row], stats),
             entropy=action_entropy(decoded.logits[row]),
@@ -275,7 +304,7 @@ class OpenVLA(Network):
 
 @contextmanager
 def _inference(device: torch.device) -> Iterator[None]:
-    """The same modes whatever the caller's, since graphs and their buffers outlive the call."""
+    """Override the caller's autograd and autocast modes, since graphs and their buffers outlive the call."""
     with torch.inference_mode(False), torch.no_grad(), torch.autocast(device.type, enabled=False):
         yield
 
@@ -291,7 +320,7 @@ def _check_keywords(keywords: dict[str, Any], dof: int) -> None:
         if name in HARMLESS_KEYWORDS:
             continue
         if name not in fixed:
-            raise InputError(f"predict_action does not support {name}.")
+            raise InputError(f"predict_action does not support {name}={value!r:.60}. Leave it out.")
         if value != fixed[name]:
             raise InputError(f"{name} can only be {fixed[name]} for an action of {dof} tokens, not {value}.")
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypedDict
 
 import timm
 import torch
@@ -10,8 +10,22 @@ from torch import Tensor, nn
 from torch.nn.functional import gelu
 from transformers import LlamaConfig, LlamaForCausalLM
 
-# The parts of openvla-7b's config.json that decide its shape. The rest are LlamaConfig's defaults.
-CONFIG_7B: dict[str, Any] = {
+
+class NetworkConfig(TypedDict, total=False):
+    """The keys of config.json that decide the network's shape. Each list has an item for each vision tower.
+
+    `text_config` holds `LlamaConfig`'s arguments. Only small models have `timm_model_kwargs`.
+    """
+
+    timm_model_ids: list[str]
+    timm_model_kwargs: list[dict[str, Any]]
+    image_sizes: list[int]
+    n_action_bins: int
+    pad_to_multiple_of: int
+    text_config: dict[str, Any]
+
+
+CONFIG_7B: NetworkConfig = {
     "timm_model_ids": ["vit_large_patch14_reg4_dinov2.lvd142m", "vit_so400m_patch14_siglip_224"],
     "image_sizes": [224, 224],
     "n_action_bins": 256,
@@ -21,11 +35,11 @@ CONFIG_7B: dict[str, Any] = {
 
 
 class VisionBackbone(nn.Module):
-    """Two vision transformers side by side: (B, 6, H, W) pixels to (B, patches, both widths)."""
+    """Two vision transformers side by side: (rows, 6, size, size) to (rows, patches, both widths)."""
 
-    def __init__(self, config: dict[str, Any]) -> None:
+    def __init__(self, config: NetworkConfig) -> None:
         super().__init__()
-        overrides = config.get("timm_model_kwargs", [{}, {}])
+        overrides: list[dict[str, Any]] = config.get("timm_model_kwargs", [{}, {}])
         self.featurizer, self.fused_featurizer = (
             timm.create_model(name, pretrained=False, num_classes=0, img_size=size, **kwargs)
             for name, size, kwargs in zip(config["timm_model_ids"], config["image_sizes"], overrides)
@@ -46,6 +60,8 @@ def _patch_features(tower: Any, pixels: Tensor) -> Tensor:
 
 
 class Projector(nn.Module):
+    """The MLP that maps each image patch's features to a token embedding."""
+
     def __init__(self, vision_width: int, text_width: int) -> None:
         super().__init__()
         self.fc1 = nn.Linear(vision_width, 4 * vision_width)
@@ -59,7 +75,7 @@ class Projector(nn.Module):
 class Network(nn.Module):
     """The vision towers, the projector and the Llama."""
 
-    def __init__(self, config: dict[str, Any]) -> None:
+    def __init__(self, config: NetworkConfig) -> None:
         super().__init__()
         # The stored dtype is dropped: some transformers releases let it override the one asked for.
         text = {key: value for key, value in config["text_config"].items() if "dtype" not in key}
@@ -88,7 +104,7 @@ class Network(nn.Module):
 
 
 def checkpoint_name(parameter: str) -> str:
-    """Checkpoints call timm's LayerScale `gamma` by another name, which transformers leaves alone."""
+    """A parameter's name in a checkpoint, where timm's LayerScale `gamma` is called `scale_factor`."""
     return parameter.replace(".gamma", ".scale_factor")
 
 

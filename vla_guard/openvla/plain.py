@@ -1,4 +1,7 @@
-"""Decoding one prompt through transformers' own Llama forward pass: for sampling, and as the reference."""
+"""The plain path: decoding one prompt through transformers' own Llama forward pass.
+
+It serves sampling, and is the reference that every fast mode is checked against.
+"""
 
 from collections.abc import Callable
 
@@ -12,17 +15,19 @@ from vla_guard.openvla.network import Network
 from vla_guard.policies.tokens import ActionTokens
 
 # From (1, vocabulary) logits to the (1, 1) id to feed back.
-Choose = Callable[[Tensor], Tensor]
+TokenChooser = Callable[[Tensor], Tensor]
 
 
 def greedy(logits: Tensor) -> Tensor:
     return logits.argmax(dim=-1, keepdim=True)
 
 
-def sampler(temperature: float, top_k: int, top_p: float) -> Choose:
+def sampler(temperature: float, top_k: int, top_p: float) -> TokenChooser:
     """Samples as transformers' `generate` does with these settings."""
     if not (temperature > 0 and 0 <= top_p <= 1):
-        raise InputError("Sampling needs a temperature above 0 and a top_p from 0 to 1.")
+        raise InputError(
+            f"Sampling needs a temperature above 0 and a top_p from 0 to 1, not {temperature} and {top_p}."
+        )
     warpers = LogitsProcessorList([TemperatureLogitsWarper(float(temperature)), TopPLogitsWarper(top_p)])
     if top_k:
         warpers.insert(1, TopKLogitsWarper(top_k))
@@ -35,10 +40,10 @@ def decode_plainly(
     pixel_values: Tensor,
     dof: int,
     tokens: ActionTokens,
-    choose: Choose = greedy,
+    choose: TokenChooser = greedy,
     use_cache: bool = True,
 ) -> Tensor:
-    """One row of `Decoding.packed`, with each token picked by `choose`."""
+    """One row of `DeviceActions.packed`, with each token picked by `choose`."""
     llama = network.language_model.model
     embeds = network.embed(torch.tensor([prompt], device=pixel_values.device), pixel_values[None])
     cache, packed = None, []
@@ -56,13 +61,13 @@ def decode_plainly(
     return torch.cat(packed)
 
 
-def score_plainly(
+def teacher_force(
     network: Network, prompt: Tensor, fed_back: Tensor, pixel_values: Tensor, tokens: ActionTokens
 ) -> tuple[Tensor, Tensor]:
-    """What follows the prompt and each given token, from one pass with no padding and no mask.
+    """The outputs after `prompt` and after each id of `fed_back`, from one pass with no padding or mask.
 
     Returns:
-        One row of `Decoding.packed`, and one of `Decoding.keys`.
+        One row of `DeviceActions.packed`, and one of `DeviceActions.keys`.
     """
     embeds = network.embed(torch.cat([prompt, fed_back])[None], pixel_values[None])
     output = network.language_model.model(inputs_embeds=embeds, use_cache=True)

@@ -11,7 +11,7 @@ from transformers import BatchFeature
 
 from vla_guard.core.actions import Array
 from vla_guard.core.errors import InputError
-from vla_guard.openvla.images import to_picture
+from vla_guard.openvla.images import to_rgb_image
 
 START_PIECE = "<s>"
 # The lone space that ends every prompt, as it did in training.
@@ -33,9 +33,12 @@ class Processor:
 
     def __init__(self, tokenizer: Tokenizer, config: dict[str, Any]) -> None:
         if config["image_resize_strategy"] != "resize-naive":
-            raise InputError(f"Images resized by {config['image_resize_strategy']!r} are not supported.")
+            raise InputError(
+                f"image_resize_strategy is {config['image_resize_strategy']!r}, and only 'resize-naive' is "
+                "supported. Load this checkpoint with OpenVLA's official class."
+            )
         if set(config.get("interpolations", [])) - {"bicubic"}:
-            raise InputError(f"Images resized by {config['interpolations']} are not supported, only bicubic.")
+            raise InputError(f"interpolations is {config['interpolations']}, and only bicubic is supported.")
         start, space = tokenizer.token_to_id(START_PIECE), tokenizer.token_to_id(SPACE_PIECE)
         if start is None or space is None:
             raise InputError("tokenizer.json is not Llama's, which OpenVLA's prompt is written for.")
@@ -66,12 +69,14 @@ class Processor:
 
         Args:
             text: The whole prompt, as `prompt_for` makes it.
-            images: See `vla_guard.openvla.images.to_picture`.
+            images: The camera's frame, in any form that `images.to_rgb_image` takes.
             padding: Has no effect, since the model leaves padding out.
-            truncation: Whether a prompt over `max_length` tokens would be cut. That is refused.
+            truncation: If set, a prompt over `max_length` is refused, since cutting it would break it.
+            max_length: In tokens. It is read only with `truncation`.
+            return_tensors: Only "pt" is supported.
 
         Returns:
-            `input_ids`, `attention_mask` and `pixel_values`. Its `to(device, dtype=)` casts only the pixels.
+            `input_ids` and `attention_mask`, shape (1, length), and `pixel_values`, shape (1, 6, size, size).
         """
         prompt, image = _only_one(text), _only_one(images)
         if not isinstance(prompt, str):
@@ -99,10 +104,10 @@ class Processor:
 
     def resize(self, image: Any) -> Array:
         """RGB bytes of shape (size, size, 3). As in the official code, the aspect ratio is not kept."""
-        return np.asarray(to_picture(image).resize((self.size, self.size), Image.Resampling.BICUBIC))
+        return np.asarray(to_rgb_image(image).resize((self.size, self.size), Image.Resampling.BICUBIC))
 
     def normalise(self, images: Tensor) -> Tensor:
-        """(B, H, W, 3) bytes to (B, 6, H, W) floats, one copy for each tower, on the images' device."""
+        """Bytes (rows, size, size, 3) to floats (rows, 6, size, size): a normalised copy for each tower."""
         pixels = images.permute(0, 3, 1, 2).repeat(1, 2, 1, 1).contiguous().float()
         return pixels.div_(255).sub_(self._mean.to(images.device)).div_(self._std.to(images.device))
 
@@ -115,5 +120,5 @@ def _only_one(given: Any) -> Any:
     if not isinstance(given, list | tuple):
         return given
     if len(given) != 1:
-        raise InputError("predict_action takes one prompt and one image. For a batch, call act().")
+        raise InputError(f"The processor takes one prompt and one image, not {len(given)}. Batch with act().")
     return given[0]

@@ -1,7 +1,7 @@
-"""Holds a fast mode of decoding against transformers' own forward pass, before it serves an action.
+"""Compares a fast mode of decoding with transformers' own forward pass, before it serves an action.
 
-In half precision, two right modes differ in their logits by more than a misplaced token or a wrong image
-does. So the logits are only one of three tests, which every row must pass:
+In half precision, rounding can change the logits by more than a misplaced token or a wrong image does.
+So the logits are only one of three tests, which every row must pass:
 
 1. The first layer's keys must match. They have hardly been rounded, and show which image went in and at
    which position each token stands.
@@ -16,13 +16,14 @@ import torch
 from torch import Tensor
 from torch.nn.functional import interpolate
 
-from vla_guard.openvla.decoding import Batch, Decoding, make_batch
+from vla_guard.openvla.decoding import Batch, DeviceActions, make_batch
 from vla_guard.openvla.drafts import Drafter
 from vla_guard.openvla.network import Network
-from vla_guard.openvla.plain import score_plainly
+from vla_guard.openvla.plain import teacher_force
 from vla_guard.policies.tokens import ActionTokens
 
-Runner = Callable[[Batch, Drafter], Decoding]
+# Decodes a batch by one fast mode. Only a speculative one reads the drafter.
+Runner = Callable[[Batch, Drafter], DeviceActions]
 
 START_TOKEN = 1
 SHORTEST_PROMPT = 4
@@ -30,8 +31,11 @@ SHORTEST_PROMPT = 4
 TILES = 7
 
 
-class Errors(NamedTuple):
-    """How far a row is from the plain path's, each as a share of the right values' size."""
+class RelativeErrors(NamedTuple):
+    """How far a fast mode is from the plain path, as shares of the plain path's values.
+
+    `image` and `positions` compare the first layer's keys for the image's patches and for the text.
+    """
 
     image: float
     positions: float
@@ -39,9 +43,9 @@ class Errors(NamedTuple):
     features: float
 
 
-FULL_PRECISION_LIMITS = Errors(1e-3, 1e-3, 1e-3, 1e-3)
+FULL_PRECISION_LIMITS = RelativeErrors(1e-3, 1e-3, 1e-3, 1e-3)
 # A position that is off by one scores about 0.25, and rounding under 0.01.
-HALF_PRECISION_LIMITS = Errors(image=0.15, positions=0.05, logits=0.25, features=0.25)
+HALF_PRECISION_LIMITS = RelativeErrors(image=0.15, positions=0.05, logits=0.25, features=0.25)
 
 
 class Disagreement(ArithmeticError):
@@ -57,8 +61,8 @@ class SelfCheck:
         self._rows, self._width = rows, width
         self._generator = torch.Generator().manual_seed(seed)
 
-    def run(self, runner: Runner, *, speculative: bool) -> Errors:
-        """Returns the largest errors of any row, or raises `Disagreement`."""
+    def run(self, runner: Runner, *, speculative: bool) -> RelativeErrors:
+        """Run the three tests. Return the largest errors of any row, or raise `Disagreement`."""
         drafter = Drafter(self._tokens)
         # A graph is captured on other inputs than it is judged on, so one that ignores its inputs fails.
         drafter.learn(self._ids(runner(self._trial_batch(), drafter)))
@@ -71,29 +75,29 @@ class SelfCheck:
             # So far the guesses were another action's. Now they are right.
             drafter.learn(self._ids(decoding))
             errors += self._compare(batch, runner(batch, drafter))
-        return Errors(*map(max, zip(*errors)))
+        return RelativeErrors(*map(max, zip(*errors)))
 
-    def _ids(self, decoding: Decoding) -> list[int]:
+    def _ids(self, decoding: DeviceActions) -> list[int]:
         return decoding.packed[0, :, self._tokens.bins].long().tolist()
 
-    def _compare(self, batch: Batch, decoding: Decoding) -> list[Errors]:
+    def _compare(self, batch: Batch, decoding: DeviceActions) -> list[RelativeErrors]:
         half_precision = batch.pixel_values.element_size() == 2
         limits = HALF_PRECISION_LIMITS if half_precision else FULL_PRECISION_LIMITS
         rows = [self._measure(batch, decoding, row) for row in range(self._rows)]
         for row, errors in enumerate(rows):
-            for name, error, limit in zip(Errors._fields, errors, limits):
+            for name, error, limit in zip(RelativeErrors._fields, errors, limits):
                 # Written so that a NaN fails.
                 if not error <= limit:
                     raise Disagreement(f"row {row} is {error:.1%} off the plain path in its {name}")
         return rows
 
-    def _measure(self, batch: Batch, decoding: Decoding, row: int) -> Errors:
+    def _measure(self, batch: Batch, decoding: DeviceActions, row: int) -> RelativeErrors:
         bins = self._tokens.bins
         length = int(batch.lengths[row])
         fast = decoding.packed[row]
         # The plain path is fed the same tokens, or a near tie would send the two apart.
         fed_back = fast[:-1, bins].long()
-        plain, plain_keys = score_plainly(
+        plain, plain_keys = teacher_force(
             self._network, batch.input_ids[row, :length], fed_back, batch.pixel_values[row], self._tokens
         )
         patches = len(plain_keys) - length - len(fed_back)
@@ -101,7 +105,7 @@ class SelfCheck:
         keys = torch.cat([padded_keys[: patches + length], padded_keys[patches + self._width :]])
         image, text = slice(1, 1 + patches), slice(1 + patches, None)
         logits, features = slice(bins), slice(bins + 1, None)
-        return Errors(
+        return RelativeErrors(
             # The median, since rounding can throw a few of a vision tower's patches far off.
             image=float(_key_errors(keys[image], plain_keys[image]).median()),
             positions=float(_key_errors(keys[text], plain_keys[text]).max()),

@@ -16,7 +16,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from vla_guard.openvla.decoding import Batch, CachedLlama, Decoding, choose_greedily, run_layer
+from vla_guard.openvla.decoding import Batch, CachedLlama, DeviceActions, choose_greedily, run_layer
 from vla_guard.openvla.drafts import PROMPT, Draft, Drafter
 from vla_guard.openvla.graphs import Capture, uncaptured
 from vla_guard.openvla.network import Network
@@ -45,39 +45,39 @@ def first_pass(
     embeds = network.embed(input_ids, pixel_values)
     batch = Batch(input_ids, lengths, pixel_values)
     llama = CachedLlama.for_prompt(network, layer_fn, batch, embeds, room=len(ancestry))
-    guessed, positions, visible = _place(llama, guesses, ancestry)
-    prompt_slots = llama.slots[None, : llama.padded]
-    causal = llama.slots <= prompt_slots[..., None]
+    guessed, positions, visible = _embed_draft(llama, guesses, ancestry)
+    prompt_positions = llama.slots[None, : llama.prompt_slots]
+    causal = llama.slots <= prompt_positions[..., None]
     hidden = llama.run(
         torch.cat([embeds, guessed], dim=1),
-        torch.cat([prompt_slots, positions], dim=1),
+        torch.cat([prompt_positions, positions], dim=1),
         first_slot=0,
         visible=torch.cat([causal, visible], dim=1),
     )
-    states = torch.cat([llama.end_of_prompt(hidden), hidden[:, llama.padded :]], dim=1)
+    states = torch.cat([llama.end_of_prompt(hidden), hidden[:, llama.prompt_slots :]], dim=1)
     _, packed = choose_greedily(network, states, tokens)
     return llama, packed[0]
 
 
 def later_pass(tokens: ActionTokens, guesses: Tensor, ancestry: Tensor, *, llama: CachedLlama) -> Tensor:
     """What follows each node of another draft for the same prompt, packed: (nodes, ...)."""
-    guessed, positions, visible = _place(llama, guesses, ancestry)
-    hidden = llama.run(guessed, positions, llama.padded, visible)
+    guessed, positions, visible = _embed_draft(llama, guesses, ancestry)
+    hidden = llama.run(guessed, positions, llama.prompt_slots, visible)
     _, packed = choose_greedily(llama.network, hidden, tokens)
     return packed[0]
 
 
-def _place(llama: CachedLlama, guesses: Tensor, ancestry: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def _embed_draft(llama: CachedLlama, guesses: Tensor, ancestry: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """The nodes' embeddings, their positions, and the slots that they see."""
     embeds = llama.network.language_model.get_input_embeddings()(guesses)
     depths = ancestry.sum(dim=1) - 1
-    unused_slots = len(llama.slots) - llama.padded - len(ancestry)
-    on_path = pad(ancestry, (llama.padded, unused_slots))
+    unused_slots = len(llama.slots) - llama.prompt_slots - len(ancestry)
+    on_path = pad(ancestry, (llama.prompt_slots, unused_slots))
     return embeds, llama.lengths + depths, llama.in_prompt()[:, None] | on_path
 
 
 class SpeculativeDecoder:
-    """Gives what `decode` gives for one row.
+    """Gives the result of `decode` for one row, usually in fewer forward passes.
 
     Attributes:
         passes: How many forward passes the latest action took, the prefill included.
@@ -100,14 +100,14 @@ class SpeculativeDecoder:
         self._first_pass = capture(partial(first_pass, network, tokens, layer_fn))
         self._later_pass = capture(partial(later_pass, tokens))
 
-    def __call__(self, batch: Batch, drafter: Drafter) -> Decoding:
+    def __call__(self, batch: Batch, drafter: Drafter) -> DeviceActions:
         device = batch.input_ids.device
         ids: list[int] = []
         action: list[Tensor] = []
         draft = drafter.draft(ids, self._dof, self._size)
         llama, packed = self._first_pass(*batch, *self._as_tensors(draft, device))
         self.passes = 1
-        # Row 0 is the prompt's in the first pass, and node 0's in later ones.
+        # Row 0 of `packed` follows the prompt in the first pass, and node 0 in later ones.
         first_node = PROMPT
         while True:
             # A graph's next replay overwrites its result.
@@ -119,7 +119,7 @@ class SpeculativeDecoder:
                 ids.append(int(choices[node - first_node]))
                 action.append(packed[node - first_node])
                 if len(ids) == self._dof:
-                    return Decoding(torch.stack(action)[None], _keys_along(llama, path))
+                    return DeviceActions(torch.stack(action)[None], _keys_along(llama, path))
                 node = draft.child(node, ids[-1])
                 if node is not None:
                     path.append(node)
@@ -136,6 +136,7 @@ class SpeculativeDecoder:
 
 
 def _keys_along(llama: CachedLlama, path: list[int]) -> Tensor:
+    """`DeviceActions.keys`, from the prompt's slots and those of the accepted nodes."""
     keys = llama.first_keys()
-    prompt, nodes = keys[:, : llama.padded], keys[:, llama.padded :]
+    prompt, nodes = keys[:, : llama.prompt_slots], keys[:, llama.prompt_slots :]
     return torch.cat([prompt, nodes[:, path]], dim=1)

@@ -1,8 +1,7 @@
-"""Our layers, driven as OpenVLA's official class drives its own: the benchmark's baseline, and what the
-hook is tested on. That class is remote code which today's transformers cannot run.
+"""A stand-in for OpenVLA's official class, which recent releases of transformers cannot run.
 
-It decodes with transformers' `generate`, one prompt at a time, runs every vision block, and
-computes logits at every position.
+It is the benchmark's baseline, and what the hook is tested on. Like the official class, it decodes one prompt
+at a time with transformers' `generate`, runs every vision block, and computes logits at every position.
 """
 
 import inspect
@@ -39,7 +38,7 @@ class StockVision(nn.Module):
 
 
 class StockOpenVLA(nn.Module):
-    """Shares `model`'s weights."""
+    """The official class's interface and way of decoding, on `model`'s own weights."""
 
     def __init__(self, model: OpenVLA) -> None:
         super().__init__()

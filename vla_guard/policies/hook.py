@@ -20,11 +20,15 @@ OFT_REFUSAL = (
     "OpenVLA-OFT is not supported: its regression head, not the token logits, makes the action, so their "
     "entropy means nothing. Calibrate with --no-entropy and pass each action to guard.update(action=...)."
 )
+# A forward pass over more positions than this had the image in it.
 IMAGE_PATCHES = 256
 
 
 class LogitHook:
-    """Hooks are attached for the length of one call, so between calls the model is untouched."""
+    """Gives OpenVLA's official class a `predict_with_entropy`, through forward hooks.
+
+    The hooks are attached for the length of one call, so between calls the model is untouched.
+    """
 
     def __init__(self, model: Any) -> None:
         if "action_head" in inspect.signature(model.predict_action).parameters:
@@ -51,7 +55,7 @@ class LogitHook:
         if fault:
             return Prediction(action, None, fault)
         ids = generated[-1][0, -len(action) :] if generated else torch.stack(call.rows).argmax(dim=1)
-        entropy, fault = read_rows(call.rows, ids, self._tokens)
+        entropy, fault = entropy_and_fault(call.rows, ids, self._tokens)
         mean_state = torch.stack(call.states).float().mean(dim=0).cpu().numpy() if features else None
         return Prediction(action, entropy, fault, mean_state)
 
@@ -61,8 +65,9 @@ class _CallRecord:
 
     Attributes:
         rows: For each call of the output head, the last position's logits.
-        states: The head's input there, if features were asked for.
-        sequences: How many sequences the head ran on.
+        states: The head's input at that position, if features were asked for.
+        sequences: The batch size that the head ran on.
+        saw_image: Whether the image went through the model.
     """
 
     def __init__(self, features: bool) -> None:
@@ -84,19 +89,23 @@ class _CallRecord:
         self.saw_image = True
 
 
-def read_rows(rows: list[Tensor], ids: Tensor, tokens: ActionTokens) -> tuple[Array, str | None]:
+def entropy_and_fault(rows: list[Tensor], ids: Tensor, tokens: ActionTokens) -> tuple[Array, str | None]:
     """The entropies and any fault in the chosen tokens, in one copy to the host.
 
     Args:
         rows: For each axis, the logits of the whole vocabulary.
         ids: The chosen tokens, shape (axes,).
+        tokens: Which ids are actions.
+
+    Returns:
+        Nats for each axis, shape (axes,), and the result of `ActionTokens.fault`.
     """
     bins, dof = slice(tokens.start, tokens.end), len(rows)
     logits = torch.stack([row[bins] for row in rows])
     # float32 holds the ids exactly.
     on_host = torch.cat([tensor_entropy(logits), ids.to(logits.device, torch.float32)]).cpu().tolist()
     nats, chosen = on_host[:dof], on_host[dof:]
-    # A NaN may only be a bin that was masked with -inf, which the slower form allows for.
+    # A bin masked with -inf also gives NaN here. The slower `action_entropy` tells it from a real NaN.
     entropy = action_entropy(logits) if math.isnan(sum(nats)) else np.array(nats)
     return entropy, tokens.fault(chosen)
 
@@ -118,7 +127,7 @@ def _without_mask(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[tuple[
 
 
 def without_padding(input_ids: Tensor, attention_mask: Tensor | None) -> Tensor:
-    """One prompt, shape (1, length), less the ids under a 0 of the mask."""
+    """One prompt, shape (1, length), without the ids at which the mask is 0."""
     if attention_mask is None or attention_mask.all():
         return input_ids
     # Users who append the space token themselves often leave the mask one short.
@@ -127,6 +136,7 @@ def without_padding(input_ids: Tensor, attention_mask: Tensor | None) -> Tensor:
 
 
 def _call_fault(calls: int, sequences: int, dof: int, saw_image: bool) -> str | None:
+    """What was wrong with a `predict_action` that should run the output head once for each axis."""
     if not calls:
         return "the hook never fired, so the action did not come from the model's output head"
     if not saw_image:

@@ -1,10 +1,10 @@
-"""Which model this is, read from the model itself."""
+"""What can be read from any OpenVLA model, ours or the official class, without running it."""
 
 from pathlib import Path
 from typing import Any
 
 from vla_guard.core.provenance import ModelIdentity
-from vla_guard.policies.tokens import resolve_key
+from vla_guard.policies.tokens import ActionStatistics, resolve_key
 
 
 def output_head(model: Any) -> Any:
@@ -12,12 +12,13 @@ def output_head(model: Any) -> Any:
     return model.language_model.lm_head
 
 
-def action_statistics(model: Any, unnorm_key: str | None) -> dict[str, Any]:
-    """What scales the model's actions: `q01`, `q99` and `mask`, each with a value for every axis."""
+def action_statistics(model: Any, unnorm_key: str | None) -> ActionStatistics:
+    """The statistics that scale the model's actions under `unnorm_key`."""
     return model.norm_stats[resolve_key(model.norm_stats, unnorm_key)]["action"]
 
 
 def identify(model: Any, unnorm_key: str | None) -> ModelIdentity:
+    """What guard files and runs store of a model, so that another model is noticed."""
     statistics = action_statistics(model, unnorm_key)
     name = str(getattr(model, "name_or_path", ""))
     folder = Path(name).expanduser()

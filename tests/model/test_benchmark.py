@@ -1,20 +1,21 @@
 import pytest
 
-from vla_guard.openvla import fast, measuring
+from tests.model.small_model import SMALL
+from vla_guard.openvla import benchmark, fast
 from vla_guard.openvla.decoding import run_layer
-from vla_guard.openvla.random_weights import SMALL, random_openvla
+from vla_guard.openvla.random_weights import random_openvla
 
 
 @pytest.fixture(autouse=True)
 def small_model(monkeypatch):
     config = SMALL | {"image_sizes": [56, 56]}
     monkeypatch.setattr(
-        measuring, "random_openvla", lambda device, dtype: random_openvla(device, config, dtype)
+        benchmark, "random_openvla", lambda device, dtype: random_openvla(device, config, dtype)
     )
 
 
 def test_each_case_takes_the_passes_that_it_is_named_for():
-    found = measuring.measure(device="cpu", batch_size=3, rounds=1)
+    found = benchmark.measure(device="cpu", batch_size=3, rounds=1)
     assert [(timing.passes, timing.actions) for timing in found.timings] == [
         *[(7, 1), (7, 1)],
         *[(1, 1), (4, 1), (7, 1)],
@@ -27,7 +28,7 @@ def test_each_case_takes_the_passes_that_it_is_named_for():
 def test_a_wrong_fast_path_is_reported(monkeypatch):
     monkeypatch.setattr(fast, "run_layer", lambda layer, hidden, *others: run_layer(layer, -hidden, *others))
     with pytest.warns(UserWarning, match="off the plain path"):
-        found = measuring.measure(device="cpu", rounds=1)
+        found = benchmark.measure(device="cpu", rounds=1)
     assert sorted(found.failed_modes) == ["speculative static cache", "static cache"]
     assert {timing.mode for timing in found.timings[1:]} == {"plain path"}
 

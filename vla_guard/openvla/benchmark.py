@@ -10,9 +10,8 @@ import numpy as np
 import torch
 
 from vla_guard.guard import Guard
-from vla_guard.openvla import devices
+from vla_guard.openvla import devices, load
 from vla_guard.openvla.drafts import Draft, Drafter
-from vla_guard.openvla.loader import load
 from vla_guard.openvla.model import OpenVLA
 from vla_guard.openvla.processor import prompt_for
 from vla_guard.openvla.random_weights import random_openvla
@@ -38,7 +37,7 @@ class Timing:
         seconds: The median time for one call.
         actions: How many actions a call gives.
         passes: Forward passes in a call, the prefill included.
-        errors: The self-check's, against the plain path. None if it was not a fast mode.
+        errors: The self-check's relative errors by name. None if no fast mode was used.
     """
 
     case: str
@@ -50,11 +49,11 @@ class Timing:
 
 
 @dataclass
-class Measurement:
+class BenchmarkResult:
     """What `measure` found.
 
     Attributes:
-        timings: Stock OpenVLA's first.
+        timings: One for each case. The first is the baseline, stock OpenVLA.
         failed_modes: The fast modes that did not build here, or did not agree with the plain path.
         stock_memory: The most bytes that PyTorch held on the GPU, weights included. None on a CPU.
         one_robot_memory: The same with the graphs for one robot.
@@ -76,7 +75,7 @@ class Measurement:
 
 
 class ScriptedDrafter(Drafter):
-    """Knows the latest action, and guesses just the next `right` of its tokens, which fixes the passes."""
+    """Guesses exactly `right` tokens a pass when the action repeats, which fixes the number of passes."""
 
     def __init__(self, right: int) -> None:
         self._right = right
@@ -96,11 +95,13 @@ def measure(
     dtype: str | None = None,
     batch_size: int | None = None,
     rounds: int = 20,
-) -> Measurement:
-    """Time whole calls, from a camera image to a judged action. Stock OpenVLA's go unjudged.
+) -> BenchmarkResult:
+    """Time whole calls, from a camera image to a judged action. The baseline runs without a guard.
 
     Args:
-        checkpoint: As for `load`. None gives the 7B shape with random weights, and downloads nothing.
+        checkpoint: A Hub id or a folder. None gives the 7B shape with random weights, and downloads nothing.
+        device: "cuda", "cuda:N" or "cpu".
+        dtype: By default the one that `load` picks for the device.
         batch_size: By default what fits the GPU, up to 32.
         rounds: How many calls each median is taken over.
     """
@@ -108,7 +109,7 @@ def measure(
     precision = devices.choose_dtype(dtype, where)
     model = load(checkpoint, where, precision) if checkpoint else random_openvla(where, dtype=precision)
     name = torch.cuda.get_device_name(where) if where.type == "cuda" else str(where)
-    found = Measurement(name, devices.dtype_name(precision), checkpoint or "random, in the 7B shape")
+    found = BenchmarkResult(name, devices.dtype_name(precision), checkpoint or "random, in the 7B shape")
     bench = _Bench(model, rounds)
 
     # With no graphs yet, so that the memory is stock OpenVLA's own.
@@ -134,6 +135,8 @@ def measure(
 
 
 class _Bench:
+    """Times each case on one image and one instruction."""
+
     def __init__(self, model: OpenVLA, rounds: int) -> None:
         self._model = model
         self._rounds = rounds
@@ -179,7 +182,7 @@ class _Bench:
         return {**inputs, "unnorm_key": self._key}
 
     def _time(self, call: Callable[[], object]) -> float:
-        """Each call ends with a copy to the host, so the GPU has finished when it returns."""
+        """The median seconds for a call. Each ends with a copy to the host, and so waits for the GPU."""
         call()
         seconds = []
         for _ in range(self._rounds):
