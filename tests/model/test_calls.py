@@ -1,5 +1,8 @@
 """Calls as users make them give the official code's action, or a refusal that names the cause."""
 
+import re
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -110,3 +113,10 @@ def test_mixed_up_arguments_are_named(model):
         model.act(RGB, INSTRUCTION)
     with pytest.raises(InputError, match="2 images for 1 instructions"):
         model.act([RGB, RGB], [INSTRUCTION])
+
+
+def test_the_manuals_examples_run():
+    page, names = (Path(__file__).parents[2] / "docs" / "gpu.md").read_text(), {}
+    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), names)
+    assert names["action"].shape == names["second"].entropy.shape == (7,)
+    np.testing.assert_array_equal(names["first"].action, names["action"])
