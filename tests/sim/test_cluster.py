@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from vla_guard import SetupError
+from vla_guard import GuardWarning, SetupError
 from vla_guard.episodes import Scene
 from vla_guard.rollout import Job, Plan, Result, cluster
 
@@ -48,7 +48,8 @@ def gpus(monkeypatch):
 
     def play(jobs, plan, take_job, neighbours):
         gpus.started.append((plan.workers, neighbours))
-        warnings.warn("Decoding by CUDA graph is off", stacklevel=1)
+        warnings.warn("Decoding by CUDA graph is off", GuardWarning, stacklevel=1)
+        warnings.warn("Another library is deprecating something", FutureWarning, stacklevel=1)
         return (Result(SimpleNamespace(name=job.name)) for job in iter(lambda: take_job(None), None))
 
     resources = {"CPU": 64, "GPU": 4}

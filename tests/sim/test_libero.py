@@ -33,7 +33,7 @@ def test_states_and_pixels_are_stocks_whatever_ran_before(suite, task):
     del stock
     gc.collect()
 
-    simulator = open_simulator(suite, SensorRequest())
+    simulator = open_simulator(suite, SensorRequest(), adapter=())
     for episode in (1, 0):
         simulator.reset(Scene(suite, task, episode, episode))
         for action, (pixels, state) in zip(ACTIONS, expected[episode]):

@@ -3,6 +3,7 @@
 import io
 import json
 import time
+from importlib.metadata import version
 from pathlib import Path
 
 import imageio_ffmpeg
@@ -19,6 +20,7 @@ from vla_guard.episodes.episode_file import read_episode
 from vla_guard.policies.tokens import ActionTokens
 from vla_guard.rollout.policies import ModelPolicy
 from vla_guard.rollout.workers import SimulatorSwitcher
+from vla_guard.sim.mujoco_adapter import default_settings
 from vla_guard.sim.suites import checkpoint_location
 
 RUN = ("run", "--suite", "demo", "--episodes", "4", "--max-steps", "25", "--checkpoint")
@@ -92,7 +94,9 @@ def test_rows_of_a_batch_keep_their_own_guards(cli, timer_guard):
 
 def test_a_run_records_its_settings_and_refuses_others(cli, left_alone):
     record = json.loads((left_alone / "run.json").read_text())
-    assert record["versions"]["mujoco"] == "3.3.2" and record["model"]["unnorm_key"] == "demo"
+    assert record["versions"]["mujoco"] == record["settings"]["mujoco"] == version("mujoco")
+    assert record["settings"]["adapter"] == list(default_settings())
+    assert record["model"]["unnorm_key"] == "demo"
     assert "max_steps was 25, now 9" in cli(*RUN, "--max-steps", 9, "--out", left_alone).err
 
 

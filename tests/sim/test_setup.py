@@ -2,10 +2,12 @@
 
 import subprocess
 import sys
+import warnings
 
 import pytest
 
-from vla_guard.core.versions import mujoco_problem, transformers_problem
+from vla_guard import GuardWarning
+from vla_guard.core.versions import transformers_problem
 
 LIBERO = ("run", "--suite", "libero_spatial", "--out", "run")
 
@@ -43,10 +45,24 @@ def test_a_missing_extra_is_named_with_its_command(cli, monkeypatch):
     assert 'pip install ".[sim]"' in refusal(cli(*LIBERO))
 
 
-def test_a_mujoco_that_lowers_success_is_refused_unless_allowed(cli, monkeypatch):
-    monkeypatch.setattr("vla_guard.core.versions.installed", lambda package: "3.3.7")
-    assert "pip install mujoco==3.3.2" in refusal(cli(*LIBERO))
-    assert "CUDA GPU" in refusal(cli(*LIBERO, "--any-mujoco", "--device", "cuda:99"))
+def test_a_missing_libero_is_named_with_its_command(cli, monkeypatch):
+    monkeypatch.delitem(sys.modules, "libero.libero", raising=False)
+    monkeypatch.setattr("vla_guard.sim.libero_package.find_spec", lambda name: None)
+    assert "pip install --no-deps hf-libero" in refusal(cli(*LIBERO, "--checkpoint", "demo"))
+
+
+def test_commands_print_our_warnings_and_no_others(cli, monkeypatch):
+    def examine(device, assets):
+        for category in (DeprecationWarning, FutureWarning, SyntaxWarning, UserWarning):
+            warnings.warn("theirs", category, stacklevel=1)
+        warnings.warn("ours", GuardWarning, stacklevel=1)
+        return []
+
+    monkeypatch.setattr("vla_guard.doctor.examine", examine)
+    monkeypatch.setattr(sys, "warnoptions", [])
+    assert cli("doctor").err == "note: ours\n"
+    monkeypatch.setattr(sys, "warnoptions", ["default"])
+    assert "FutureWarning: theirs" in cli("doctor").err
 
 
 def test_a_model_can_be_loaded_after_a_simulator():
@@ -59,7 +75,6 @@ def test_a_model_can_be_loaded_after_a_simulator():
 
 
 def test_known_bad_releases():
-    assert [bool(mujoco_problem(v)) for v in ("3.2.7", "3.3.2", "3.3.3", "3.10.0")] == [0, 0, 1, 1]
     assert transformers_problem("4.40.1") is None
     assert "ignores the image" in transformers_problem("4.57.6")
 

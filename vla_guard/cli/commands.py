@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from vla_guard import __version__
 from vla_guard.cli import benchmark, calibrate, demo, doctor, evaluate, export, replay, run, serve
-from vla_guard.core.errors import VlaGuardError
+from vla_guard.core.errors import GuardWarning, VlaGuardError
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -44,8 +44,13 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 130
 
 
-def _show_warning(message: Warning | str, *source: object, **more: object) -> None:
-    """As a note, without the file and line that mean nothing to a command's user."""
+def _show_warning(
+    message: Warning | str, category: type[Warning], filename: str, lineno: int, *unused: object
+) -> None:
+    """Print our own warnings as notes. Other libraries' are for their developers, who can ask with -W."""
     from vla_guard.cli import output
 
-    output.notes([str(message)])
+    if issubclass(category, GuardWarning):
+        output.notes([str(message)])
+    elif sys.warnoptions:
+        sys.stderr.write(warnings.formatwarning(message, category, filename, lineno))

@@ -24,9 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(args: argparse.Namespace) -> None:
     with needs_extra("sim"):
         from vla_guard.cli import demo_show
-        from vla_guard.core.versions import check_mujoco
 
-    check_mujoco(allow_known_problems=True)
     if args.handoff:
         demo_show.hand_over(args.out, args.port)
     else:

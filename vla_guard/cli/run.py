@@ -26,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="of each task: how many, such as 10, or which, such as 25-49 (default: 50)",
     )
     parser.add_argument("--ray", metavar="ADDRESS", help="spread the episodes over this Ray cluster")
-    parser.add_argument("--any-mujoco", action="store_true", help="go on with a MuJoCo that lowers success")
+    parser.add_argument("--any-mujoco", action="store_true", help="resume a run begun on another MuJoCo")
     parser.add_argument("--features", action="store_true", help="record the model's last hidden state")
     options.add_model(parser)
     options.add_playing(parser)

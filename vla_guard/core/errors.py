@@ -17,7 +17,7 @@ class SetupError(VlaGuardError, RuntimeError):
 
 
 class GuardWarning(UserWarning):
-    """The guard goes on, but alarms later than it could."""
+    """The work goes on, but the guard alarms later, or the model runs more slowly, than it could."""
 
 
 @contextmanager

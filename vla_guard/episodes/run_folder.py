@@ -35,6 +35,7 @@ class RunRecord(BaseModel):
     chunk_steps: int | None = None
     control_rate: PositiveFloat | None = None
     versions: dict[str, str]
+    resumed_on: list[str] = []
 
 
 class RunFolder:
@@ -93,6 +94,11 @@ class RunFolder:
                 f"chunk, not {chunk_steps or 1}. Choose another folder."
             )
         self._record.chunk_steps = chunk_steps
+
+    def note_resumed_on(self, simulator: str) -> None:
+        """Record that the episodes from here on are played on another simulator than the settings name."""
+        if simulator not in self._record.resumed_on:
+            self._record.resumed_on = [*self._record.resumed_on, simulator]
 
     def check_model(self, model: ModelIdentity) -> None:
         difference = self._record.model and self._record.model.difference(model)

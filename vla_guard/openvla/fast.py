@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from vla_guard.core.errors import SetupError
+from vla_guard.core.errors import GuardWarning, SetupError
 from vla_guard.openvla import graphs
 from vla_guard.openvla.decoding import Batch, DeviceActions, decode, make_batch, round_up, run_layer
 from vla_guard.openvla.devices import is_out_of_memory, release_memory
@@ -179,7 +179,9 @@ class FastDecoder:
                 "each simulator takes some too, so fewer --workers may help."
             )
         self.batch_limit = held // 2
-        warnings.warn(f"The GPU ran out of memory, so batches now hold {self.batch_limit}.", stacklevel=2)
+        warnings.warn(
+            f"The GPU ran out of memory, so batches now hold {self.batch_limit}.", GuardWarning, stacklevel=2
+        )
 
     def _decode(
         self, prompts: list[list[int]], pixel_values: Tensor, dof: int, drafter: Drafter | None
@@ -224,7 +226,9 @@ class FastDecoder:
             if is_out_of_memory(error):
                 raise
             cause = str(error).strip().partition("\n")[0] or type(error).__name__
-            warnings.warn(f"Decoding by {mode} is off, and a slower mode is used: {cause}", stacklevel=2)
+            warnings.warn(
+                f"Decoding by {mode} is off, and a slower mode is used: {cause}", GuardWarning, stacklevel=2
+            )
             self.modes.remove(mode)
             self.failed_modes.append(mode)
             # PyTorch cannot capture into a pool whose last capture failed.

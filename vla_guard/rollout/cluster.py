@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import ray
 from ray.exceptions import RayActorError, RayTaskError
 
-from vla_guard.core.errors import SetupError, VlaGuardError
+from vla_guard.core.errors import GuardWarning, SetupError, VlaGuardError
 from vla_guard.episodes.record import Scene
 from vla_guard.rollout.jobs import JobQueue
 from vla_guard.rollout.loop import MAX_TRIES
@@ -76,7 +76,8 @@ class RolloutActor:
         with warnings.catch_warnings(record=True) as caught:
             self._results = self._results or self._play()
             result = next(self._results, None)
-        return Report(result, [str(warning.message) for warning in caught])
+        ours = [warning for warning in caught if issubclass(warning.category, GuardWarning)]
+        return Report(result, [str(warning.message) for warning in ours])
 
     def clean_up(self) -> None:
         shutil.rmtree(self._inbox, ignore_errors=True)
@@ -151,7 +152,7 @@ class Cluster:
         for message in report.warnings:
             if message not in self._warned:
                 self._warned.add(message)
-                warnings.warn(message, stacklevel=2)
+                warnings.warn(message, GuardWarning, stacklevel=2)
         if report.result:
             self._finished.add(report.result.episode.name)
             self._playing[player.next_report.remote()] = name, player

@@ -47,6 +47,7 @@ class Plan:
         frames: Record the policy's image at each step.
         features: Record the model's last hidden state at each step.
         assets: The folder of LIBERO's 3D assets.
+        adapter: The settings of `sim.mujoco_adapter`. They default to those for the installed MuJoCo.
         workers: Simulator processes. Fitted to the machine unless given.
         batch_size: The most actions in one forward pass. Likewise.
     """
@@ -66,6 +67,7 @@ class Plan:
     frames: bool = False
     features: bool = False
     assets: Path | None = None
+    adapter: tuple[str, ...] | None = None
     workers: int | None = None
     batch_size: int | None = None
 

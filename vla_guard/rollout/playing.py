@@ -5,7 +5,8 @@ from dataclasses import replace
 
 from joblib import cpu_count
 
-from vla_guard.core.errors import needs_extra
+from vla_guard.core.errors import SetupError, needs_extra
+from vla_guard.core.versions import installed
 from vla_guard.handoff import Operator
 from vla_guard.rollout import sizing
 from vla_guard.rollout.jobs import JobQueue
@@ -43,6 +44,11 @@ def play(
     check_libraries()
     gpu = _check_gpu(plan)
     libero_suites = sorted({job.scene.suite for job in jobs} - {DEMO})
+    if libero_suites and plan.sensors.image and not installed("simplejpeg"):
+        raise SetupError(
+            "A policy's LIBERO images need simplejpeg. Run `pip install simplejpeg` or, if that has no "
+            "build for this Python, use Python 3.14."
+        )
     if libero_suites and plan.checkpoint not in (None, DEMO):
         # A few seconds now, or the same fault after 15 GB of weights. The demo's scene needs no download.
         try_simulator(DEMO, gpu=gpu)
@@ -61,7 +67,7 @@ def play(
     else:
         policy = RecordedPolicy()
         processes, batch_size = sizing.fit(plan, len(jobs), None, neighbours)
-    switcher = SimulatorSwitcher(plan.sensors, plan.assets, gpu)
+    switcher = SimulatorSwitcher(plan.sensors, plan.assets, gpu, plan.adapter)
     workers: list[Worker] = [ProcessWorker(switcher) for _ in range(processes)]
     loop = Loop(plan, policy, take_job or JobQueue(jobs).take, batch_size, operator, watch)
     return _results(loop, workers or [Worker(switcher)])

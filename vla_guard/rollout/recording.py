@@ -7,7 +7,6 @@ from typing import Any
 
 from vla_guard.core.errors import InputError, SetupError, needs_extra
 from vla_guard.core.space import LIBERO
-from vla_guard.core.versions import installed
 from vla_guard.episodes.guard_copy import keep_guard
 from vla_guard.episodes.record import Episode
 from vla_guard.episodes.run_folder import RunFolder
@@ -15,6 +14,7 @@ from vla_guard.evaluation.drift import DriftCheck
 from vla_guard.handoff.attendance import was_unattended
 from vla_guard.rollout.attended import AttendedRun
 from vla_guard.rollout.listener import RunListener
+from vla_guard.rollout.mujoco_setup import check_resumable, current_setup, recorded_setup
 from vla_guard.rollout.plan import Job, Plan, Result
 from vla_guard.rollout.playing import play
 
@@ -31,6 +31,7 @@ def play_and_record(
     *,
     port: int = 0,
     ray: str | None = None,
+    any_mujoco: bool = False,
 ) -> list[Episode]:
     """The episodes of `jobs`, in their order and without their frames.
 
@@ -39,13 +40,12 @@ def play_and_record(
         settings: What decides an episode beyond `plan`. A folder with other settings is refused.
         port: Of the operator's page. 0 is any free one.
         ray: The address of a Ray cluster to play on.
+        any_mujoco: Add to a run that was begun on another MuJoCo.
     """
     if (plan.video or plan.frames) and not out:
         raise InputError("--video and --frames need --out, the folder to keep them in.")
     with ExitStack() as stack:
-        folder = None
-        if out:
-            folder = stack.enter_context(RunFolder(out, settings | _settings_of(plan), space=LIBERO))
+        folder = stack.enter_context(_open_folder(out, settings, plan, any_mujoco, listener)) if out else None
         finished = folder.finished() if folder else {}
         done = {name: episode for name, episode in finished.items() if not was_unattended(episode)}
         waiting = [job for job in jobs if str(job.name) not in done]
@@ -78,6 +78,20 @@ def play_and_record(
     return [done[str(job.name)] for job in jobs]
 
 
+def _open_folder(
+    out: Path, settings: dict[str, Any], plan: Plan, any_mujoco: bool, listener: RunListener
+) -> RunFolder:
+    now = current_setup(plan.adapter)
+    begun_on = recorded_setup(out) or now
+    folder = RunFolder(out, settings | _settings_of(plan) | begun_on._asdict(), space=LIBERO)
+    if not any_mujoco:
+        check_resumable(out, begun_on, now)
+    if not begun_on.same_as(now):
+        listener.note(f"{out} was begun on {begun_on}. Any missing episodes are played on {now}.")
+        folder.note_resumed_on(str(now))
+    return folder
+
+
 def _settings_of(plan: Plan) -> dict[str, Any]:
     return {
         "on_alarm": plan.on_alarm if plan.guard or plan.on_alarm == "handoff" else None,
@@ -86,7 +100,6 @@ def _settings_of(plan: Plan) -> dict[str, Any]:
         "max_steps": plan.max_steps,
         "frames": plan.frames,
         "features": plan.features or None,
-        "mujoco": installed("mujoco"),
     }
 
 

@@ -10,11 +10,11 @@ from typing import Any
 from vla_guard.core.errors import InputError
 from vla_guard.core.space import LIBERO
 from vla_guard.core.space_file import SpaceLike
-from vla_guard.core.versions import check_mujoco
 from vla_guard.episodes import Data, Episode, Outcome, as_dataset
 from vla_guard.episodes.matching import match_guard
 from vla_guard.guard import Guard
 from vla_guard.guard.file import find_guard
+from vla_guard.rollout.mujoco_setup import current_setup, replay_adapter
 from vla_guard.rollout.plan import Job, Plan
 from vla_guard.rollout.playing import default_dtype
 from vla_guard.rollout.recording import RunListener, play_and_record
@@ -53,7 +53,7 @@ def run(
         scores: The classes of your own scores, if the guard's file uses any.
         device: It defaults to "cuda", or to "cpu" for the demo's policy.
         dtype: It defaults to "bfloat16", to "float16" on cards before Ampere, and to "float32" on the CPU.
-        any_mujoco: Go on with a MuJoCo release that lowers OpenVLA's success.
+        any_mujoco: Resume a run that was begun on another MuJoCo release, which is otherwise refused.
         port: Of the operator's page. 0 is any free one.
         ray: The address of a Ray cluster to play on.
         listener: Told how the run is going.
@@ -68,7 +68,6 @@ def run(
         raise InputError(f"{found.name} has no official checkpoint. Name one with --checkpoint.")
     if location != DEMO and Path(location).expanduser().is_dir():
         location = str(Path(location).expanduser().resolve())
-    check_mujoco(allow_known_problems=any_mujoco or found.name == DEMO)
     device = device or ("cpu" if location == DEMO else "cuda")
     plan = _plan(guard, on_alarm, scores, checkpoint=location, device=device, dtype=dtype, **options)
 
@@ -88,7 +87,9 @@ def run(
     }
     jobs = [Job(scene.name, scene) for scene in scenes]
     folder = Path(out) if out else None
-    return play_and_record(jobs, plan, folder, settings, listener or RunListener(), port=port, ray=ray)
+    return play_and_record(
+        jobs, plan, folder, settings, listener or RunListener(), port=port, ray=ray, any_mujoco=any_mujoco
+    )
 
 
 def replay(
@@ -112,7 +113,6 @@ def replay(
         space: What the actions mean, for data that does not say.
     """
     listener = listener or RunListener()
-    check_mujoco(allow_known_problems=True)
     plan = _plan(guard, on_alarm, scores, **options)
     dataset = as_dataset(data, space)
     recorded = [episode for episode in dataset.episodes if episode.outcome is not Outcome.CRASHED]
@@ -126,12 +126,17 @@ def replay(
     recorded = [episode for episode in converted if episode.outcome is not Outcome.CRASHED]
 
     jobs = [_replay_job(episode, must_name_a_file=bool(out)) for episode in _select(recorded, only)]
+    if plan.adapter is None:
+        plan = replace(plan, adapter=replay_adapter(recorded))
     source = _digest("".join(episode.fingerprint for episode in recorded).encode())
     settings = {"replay_of": source, "guard": _guard_digest(guard)}
     replayed = play_and_record(jobs, plan, Path(out) if out else None, settings, listener, port=port)
     changed = sum(_ended_otherwise(new, job.recorded) for new, job in zip(replayed, jobs))
     if changed and not plan.guard:
-        listener.note(f"{changed} of {len(jobs)} ended otherwise than recorded. Is MuJoCo the same?")
+        listener.note(
+            f"{changed} of {len(jobs)} ended otherwise than recorded. A replay is exact only on the "
+            f"recording's own MuJoCo release, and this is {current_setup(plan.adapter)}."
+        )
     return replayed
 
 

@@ -5,6 +5,8 @@ import os
 import signal
 import sys
 import threading
+import warnings
+from collections.abc import Sequence
 from concurrent.futures import Future, ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
@@ -21,14 +23,20 @@ from vla_guard.sim.interface import Observation, SensorRequest, Simulator
 class SimulatorSwitcher:
     """Opens whichever suite the next scene belongs to. The arguments are those of `open_simulator`."""
 
-    def __init__(self, sensors: SensorRequest, assets: Path | None, gpu: int | None = None) -> None:
-        self._sensors, self._assets, self._gpu = sensors, assets, gpu
+    def __init__(
+        self,
+        sensors: SensorRequest,
+        assets: Path | None,
+        gpu: int | None = None,
+        adapter: Sequence[str] | None = None,
+    ) -> None:
+        self._options = sensors, assets, gpu, adapter
         self._open: dict[str, Simulator] = {}
 
     def reset(self, scene: Scene) -> tuple[str, Observation]:
         if scene.suite not in self._open:
             self.close()
-            self._open[scene.suite] = open_simulator(scene.suite, self._sensors, self._assets, self._gpu)
+            self._open[scene.suite] = open_simulator(scene.suite, *self._options)
         return self._open[scene.suite].reset(scene)
 
     def step(self, action: Array) -> Observation:
@@ -92,6 +100,9 @@ def _start(switcher: SimulatorSwitcher) -> None:
     # Ctrl-C is the parent's to handle, and standard output may be holding its JSON.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     sys.stdout = sys.stderr
+    # Only other libraries warn here. Python's -W option and PYTHONWARNINGS still show that.
+    if not sys.warnoptions:
+        warnings.simplefilter("ignore")
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     # There is a worker for each core already.
     threadpool_limits(1)

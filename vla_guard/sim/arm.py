@@ -1,6 +1,6 @@
 """A robosuite arm, stepped and rendered as stock robosuite would, bit for bit, with less work."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -13,16 +13,19 @@ from vla_guard.core.actions import Array
 from vla_guard.core.errors import SetupError
 from vla_guard.handoff.layout import Grasp, Layout
 from vla_guard.sim.graphics import INSTALL_COMMAND
+from vla_guard.sim.mujoco_adapter import adapt_model
 
 
 class Arm:
     """Drives `env`, which must have been built with no renderer and with `hard_reset=False`.
 
     robosuite samples its sensors before a step's last substep, so `on_sample` is called there, and
-    only a frame rendered at that moment equals the stock observation.
+    only a frame rendered at that moment equals the stock observation. `adapter` names the settings of
+    `mujoco_adapter` to apply, and defaults to those for the installed MuJoCo.
     """
 
-    def __init__(self, env: Any, on_sample: Callable[[], None]) -> None:
+    def __init__(self, env: Any, on_sample: Callable[[], None], adapter: Sequence[str] | None) -> None:
+        adapt_model(env.sim.model._model, adapter)
         self.env = env
         self.position: Array = np.zeros(3)
         self.gripper_width = 0.0

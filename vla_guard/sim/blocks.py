@@ -1,5 +1,6 @@
 """The demo's scene, from robosuite's own assets: a Panda, two blocks and a plate."""
 
+from collections.abc import Sequence
 from itertools import combinations
 from typing import Any
 
@@ -74,11 +75,13 @@ class _Tabletop(SingleArmEnv):
 class BlocksSimulator:
     """`init_state` seeds the placement. The policy sees the wrist camera; people see the whole table."""
 
-    def __init__(self, sensors: SensorRequest, spread: float = SPREAD) -> None:
+    def __init__(
+        self, sensors: SensorRequest, spread: float = SPREAD, adapter: Sequence[str] | None = None
+    ) -> None:
         self.sensors = sensors
         self._spread = spread
         self._env = _Tabletop()
-        self._arm = Arm(self._env, on_sample=lambda: None)
+        self._arm = Arm(self._env, on_sample=lambda: None, adapter=adapter)
         self._block = self._env.blocks[0]
         if sensors.image or sensors.view:
             self._arm.start_renderer()

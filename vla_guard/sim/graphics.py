@@ -13,6 +13,7 @@ from unittest.mock import patch
 
 from vla_guard.core.errors import SetupError, needs_extra
 from vla_guard.core.versions import installed
+from vla_guard.sim.mujoco_adapter import mend_robosuite
 
 APT_PACKAGES = "libegl1 libegl-mesa0 libgl1-mesa-dri libgl1 libglib2.0-0"
 INSTALL_COMMAND = f"sudo apt-get install -y {APT_PACKAGES}"
@@ -54,6 +55,7 @@ def import_robosuite() -> None:
         import robosuite
     # A clone on the path may be another release than the installed one.
     check_robosuite(robosuite.__version__)
+    mend_robosuite()
 
 
 def start_display(gpu: int | None) -> None:

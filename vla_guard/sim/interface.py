@@ -40,10 +40,6 @@ class SensorRequest(NamedTuple):
     layout: bool = False
 
 
-# The name that the manual of 0.1.0 imports.
-Senses = SensorRequest
-
-
 class Simulator(Protocol):
     def reset(self, scene: Scene) -> tuple[str, Observation]:
         """Set up `scene`, whatever ran before, and return its instruction and first observation."""

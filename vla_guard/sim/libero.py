@@ -1,6 +1,7 @@
 """LIBERO by OpenVLA's official protocol, with the stock simulator's states and pixels."""
 
 import io
+from collections.abc import Sequence
 from contextlib import redirect_stdout, suppress
 from typing import Any
 
@@ -12,7 +13,6 @@ from robosuite.utils.errors import RandomizationError
 
 from vla_guard.core.actions import OPEN, Array, hold_still
 from vla_guard.episodes.record import Scene
-from vla_guard.openvla.libero_images import prepare_libero_image
 from vla_guard.sim.arm import Arm
 from vla_guard.sim.interface import Observation, SensorRequest
 from vla_guard.sim.libero_layout import pick_and_place
@@ -26,10 +26,10 @@ CHANGED_BY_RESET = ("body_pos", "body_quat", "site_rgba")
 class LiberoSimulator:
     """One suite. The environment is rebuilt only when the task changes."""
 
-    def __init__(self, suite: str, sensors: SensorRequest) -> None:
+    def __init__(self, suite: str, sensors: SensorRequest, adapter: Sequence[str] | None) -> None:
         with redirect_stdout(io.StringIO()):
             self._tasks = get_benchmark(suite)().tasks
-        self._sensors = sensors
+        self._sensors, self._adapter = sensors, adapter
         self._loaded: dict[int, LiberoTask] = {}
 
     def reset(self, scene: Scene) -> tuple[str, Observation]:
@@ -39,7 +39,7 @@ class LiberoSimulator:
         try:
             if scene.task_id not in self._loaded:
                 self.close()
-                self._loaded[scene.task_id] = LiberoTask(task, self._sensors)
+                self._loaded[scene.task_id] = LiberoTask(task, self._sensors, self._adapter)
             self.current = self._loaded[scene.task_id]
             return task.language, self.current.reset(scene.init_state, scene.scene_draw)
         finally:
@@ -56,7 +56,7 @@ class LiberoSimulator:
 class LiberoTask:
     """Soft resets that land exactly where the official script's hard resets would, many times sooner."""
 
-    def __init__(self, task: Any, sensors: SensorRequest) -> None:
+    def __init__(self, task: Any, sensors: SensorRequest, adapter: Sequence[str] | None) -> None:
         root = package_folder()
         # LIBERO's own pickles, from the installed package.
         self._init_states = torch.load(
@@ -71,7 +71,7 @@ class LiberoTask:
         )
         self.env = env = self._wrapper.env
         self._sensors, self._rendering, self.frame = sensors, False, np.empty(0)
-        self.arm = Arm(env, self._render)
+        self.arm = Arm(env, self._render, adapter)
         if sensors.image or sensors.view:
             self.arm.start_renderer()
         # Resets move the fixtures and toggle sites in the model itself, which a hard reset would rebuild.
@@ -97,11 +97,17 @@ class LiberoTask:
             position=self.arm.position,
             gripper_width=self.arm.gripper_width,
             success=bool(self.env._check_success()),
-            image=prepare_libero_image(self.frame) if self._sensors.image else None,
+            image=self._policy_image() if self._sensors.image else None,
             # Not mirrored as the policy's is, so that left and right are as a person at the camera sees them.
             view=self.frame[::-1] if self._sensors.view else None,
             layout=pick_and_place(self.arm) if self._sensors.layout else None,
         )
+
+    def _policy_image(self) -> Array:
+        # Imported late: it needs simplejpeg, which a replay can do without and Python 3.15 has no build of.
+        from vla_guard.openvla.libero_images import prepare_libero_image
+
+        return prepare_libero_image(self.frame)
 
     def _render(self) -> None:
         if self._rendering:

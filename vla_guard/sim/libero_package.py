@@ -3,6 +3,7 @@
 import os
 import sys
 import tempfile
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -12,6 +13,8 @@ from vla_guard.sim.libero_assets import first_missing_asset
 
 ASSETS_VARIABLE = "VLA_GUARD_LIBERO_ASSETS"
 ASSETS_ON_THE_HUB = "lerobot/libero-assets"
+# From Python 3.14 on the `sim` extra cannot install it. pyproject.toml says why.
+INSTALL_LIBERO = "pip install --no-deps hf-libero==0.1.6"
 
 
 def import_libero(assets: Path | None = None, suite: str = "libero_spatial") -> Path:
@@ -53,6 +56,10 @@ def missing_asset(folder: Path, suite: str) -> str | None:
     return first_missing_asset(folder, package_folder() / "bddl_files" / suite)
 
 
+def is_installed() -> bool:
+    return "libero.libero" in sys.modules or find_spec("libero") is not None
+
+
 def is_original() -> bool:
     """Whether this is the authors' own LIBERO, whose assets are part of its repository."""
     return not hasattr(_import_quietly(), "get_assets_path")
@@ -85,6 +92,8 @@ def _download(folder: Path) -> None:
 
 def _import_quietly() -> Any:
     if "libero.libero" not in sys.modules:
+        if not is_installed():
+            raise SetupError(f"LIBERO is not installed. Run: {INSTALL_LIBERO}")
         users_settings = Path(os.environ.get("LIBERO_CONFIG_PATH", "~/.libero")).expanduser()
         # LIBERO asks for a config on first import unless one exists. Nothing here reads it, but the user's
         # own code may, so theirs stays in force if they have one.

@@ -1,5 +1,6 @@
 """Opens the simulator for a suite. Only then is robosuite imported."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from vla_guard.core.errors import needs_extra
@@ -10,7 +11,11 @@ from vla_guard.sim.suites import DEMO
 
 
 def open_simulator(
-    suite: str, sensors: SensorRequest, assets: Path | None = None, gpu: int | None = None
+    suite: str,
+    sensors: SensorRequest,
+    assets: Path | None = None,
+    gpu: int | None = None,
+    adapter: Sequence[str] | None = None,
 ) -> Simulator:
     """A simulator for the scenes of `suite`.
 
@@ -19,6 +24,7 @@ def open_simulator(
         sensors: What each observation is to hold.
         assets: A folder of LIBERO's 3D assets. By default they are found or downloaded.
         gpu: The CUDA device to render on, by default the first. A process keeps the one that it started with.
+        adapter: The settings of `mujoco_adapter` to apply. By default, those for the installed MuJoCo.
     """
     import_robosuite()
     if sensors.image or sensors.view:
@@ -27,8 +33,8 @@ def open_simulator(
         if suite == DEMO:
             from vla_guard.sim.blocks import BlocksSimulator
 
-            return BlocksSimulator(sensors)
+            return BlocksSimulator(sensors, adapter=adapter)
         import_libero(assets, suite)
         from vla_guard.sim.libero import LiberoSimulator
 
-        return LiberoSimulator(suite, sensors)
+        return LiberoSimulator(suite, sensors, adapter)
