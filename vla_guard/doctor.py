@@ -27,7 +27,7 @@ SOFTWARE_RENDERERS = ("llvmpipe", "softpipe")
 
 
 class Finding(NamedTuple):
-    """A note limits what can be done here. A problem gives a crash or a wrong result."""
+    """One check's result. A note limits what can be done here. A problem gives a crash or a wrong result."""
 
     subject: str
     status: str
@@ -35,11 +35,11 @@ class Finding(NamedTuple):
 
 
 def examine(device: str | None = None, assets: Path | None = None) -> Iterator[Finding]:
-    """The findings, as they come.
+    """Check the GPU, the model, the simulator and LIBERO's assets, and yield a finding for each.
 
     Args:
-        device: As for `run`. By default the first GPU, whose absence is then only a note.
-        assets: As for `run`.
+        device: The device to check, such as "cuda:1". By default the first GPU, if there is one.
+        assets: The folder of LIBERO's 3D assets. By default they are looked for.
     """
     gpu = None
     transformers = installed("transformers")
@@ -97,7 +97,7 @@ def _gpu(name: str | None) -> tuple[Finding, int | None]:
 
 
 def _decoding(gpu: int | None) -> Finding:
-    """Loading the demo's policy compiles, captures and checks what the 7B model would, in small."""
+    """Loading the demo's policy goes through the same compiling and self-checks as the 7B model."""
     device = "cpu" if gpu is None else f"cuda:{gpu}"
     try:
         with warnings.catch_warnings(record=True) as caught:

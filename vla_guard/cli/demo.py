@@ -18,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--handoff", action="store_true", help="take over in your browser when the guard alarms"
     )
-    parser.add_argument("--port", type=options.whole, default=0, help="of the operator's page")
+    parser.add_argument("--port", type=options.whole, default=0, help="the port of the operator's page")
 
 
 def main(args: argparse.Namespace) -> None:

@@ -23,6 +23,7 @@ REAL_COMMANDS = (
 
 
 def show(out: Path) -> None:
+    """Play the demo, and write its plot and its video into `out`."""
     output.say(STAND_IN, "bold")
     out.mkdir(parents=True, exist_ok=True)
     columns = (
@@ -45,9 +46,9 @@ def show(out: Path) -> None:
                 fate = "succeeds, so that was a false alarm" if left_alone.success else "fails"
                 output.say(f"Left alone, the same episode runs for {len(left_alone)} steps and {fate}.")
         progress.update(meter, total=None, description="Rendering the video")
-        films = demo.film()
-    write_atomically(out / "demo.mp4", encode([shot for film in films for shot in film]))
-    write_atomically(out / "scores.png", draw_scores(demo.shown, films, demo.guard.threshold))
+        videos = demo.render_videos()
+    write_atomically(out / "demo.mp4", encode([frame for video in videos for frame in video]))
+    write_atomically(out / "scores.png", draw_scores(demo.shown, videos, demo.guard.threshold))
 
     output.say()
     output.say(demo.summary(), "bold")
@@ -61,6 +62,7 @@ def show(out: Path) -> None:
 
 
 def hand_over(out: Path, port: int) -> None:
+    """Play the demo's episodes, and hand the arm to the operator's page at each alarm."""
     folder = out / time.strftime("handoff-%Y%m%d-%H%M%S")
     output.say(STAND_IN, "bold")
     output.say(f"Each episode is saved in {folder} as it ends. Ctrl-C ends the demo.")

@@ -53,7 +53,7 @@ class Demo:
         return [self._examples[success] for success in (True, False) if success in self._examples]
 
     def guarded_episodes(self, watch: Watch) -> Iterator[tuple[Episode, Episode]]:
-        """Each episode, and the same one left alone, until a success is left be and a failure is stopped."""
+        """Yield each guarded episode, and how it goes with no guard, until there are two to show."""
         for episode in self._play(self._plan, self._policy, [Job(s.name, s) for s in SCENES], watch):
             left_alone = episode
             if episode.outcome is Outcome.STOPPED and episode.scene:
@@ -67,8 +67,8 @@ class Demo:
             if len(self._examples) == 2:
                 return
 
-    def film(self) -> list[list[VideoFrame]]:
-        """The shown episodes replayed under the guard, since rendering for people is the slow part."""
+    def render_videos(self) -> list[list[VideoFrame]]:
+        """Replay the shown episodes under the guard, with video. It is too slow to render for them all."""
         attempts: dict[Attempt, None] = {}
         jobs = [Job(episode.name, episode.scene, episode) for episode in self.shown if episode.scene]
         list(
@@ -79,6 +79,7 @@ class Demo:
         return [attempt.video_frames for attempt in attempts]
 
     def summary(self) -> str:
+        """A sentence or two on what the guard did."""
         stopped = sum(episode.outcome is Outcome.STOPPED for episode in self._played)
         text = f"The guard's callback stopped {stopped} of {len(self._played)} episodes."
         if failure := self._examples.get(False):

@@ -16,11 +16,12 @@ class JobQueue:
         self.put_back(jobs)
 
     def take(self, previous: Scene | None) -> Job | None:
-        """The next job for a simulator that last played `previous`."""
+        """The next job for a simulator that last played `previous`, or None if none is left."""
         task = (previous.suite, previous.task_id) if previous else None
         if task not in self._waiting:
             if not self._waiting:
                 return None
+            # The task with the most jobs for each simulator that has gone to it.
             task = max(self._waiting, key=lambda key: len(self._waiting[key]) / (1 + self._simulators[key]))
             self._simulators[task] += 1
         job = self._waiting[task].popleft()
@@ -29,6 +30,6 @@ class JobQueue:
         return job
 
     def put_back(self, jobs: Iterable[Job]) -> None:
-        """Let `jobs` wait, again or for the first time."""
+        """Add `jobs` to the queue."""
         for job in jobs:
             self._waiting[job.scene.suite, job.scene.task_id].append(job)

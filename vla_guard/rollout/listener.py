@@ -7,15 +7,16 @@ from vla_guard.episodes.record import Episode
 
 
 class RunListener:
-    """Told how a run is going. The command line's shows a progress bar; this one says only what it must."""
+    """Subclass it to follow a run. By default, only notes and the page's address are printed, to stderr."""
 
     def started(self, total: int, done: int) -> None:
         """The run has `total` episodes, of which the folder holds `done` already."""
 
     def finished(self, episode: Episode) -> None:
-        """An episode is over, and is written."""
+        """`episode` has ended, and is saved if the run has a folder."""
 
     def page_is_ready(self, url: str) -> None:
+        """The operator's page can be opened at `url`."""
         print(f"The operator's page: {url}", file=sys.stderr)
 
     def person_is_needed(self, episode: str, verdict: Verdict) -> None:
@@ -23,4 +24,5 @@ class RunListener:
         self.note(f"Alarm in {episode} at step {verdict.step}, {verdict.reason}. Take over on the page.")
 
     def note(self, text: str) -> None:
+        """There is something that the user should know, though the run goes on."""
         print(f"note: {text}", file=sys.stderr)

@@ -1,4 +1,4 @@
-"""Playing episodes: a policy, a guard and simulators in one loop."""
+"""Checks the machine, loads the policy, and starts the simulators and the loop that plays episodes."""
 
 from collections.abc import Generator
 from dataclasses import replace
@@ -34,10 +34,12 @@ def play(
     before any download, and no download runs under the caller's progress bar.
 
     Args:
+        jobs: The episodes to play.
+        plan: How to play them.
         operator: The person who takes over, in a live run.
         watch: Called at each step of each attempt.
         take_job: Lets other machines share the jobs.
-        neighbours: How many other players share this machine's cores and memory.
+        neighbours: How many other Ray actors share this machine's cores and memory.
     """
     if not jobs:
         return _results(None, [])

@@ -33,12 +33,15 @@ def play_and_record(
     ray: str | None = None,
     any_mujoco: bool = False,
 ) -> list[Episode]:
-    """The episodes of `jobs`, in their order and without their frames.
+    """Play the jobs that `out` lacks, and return all their episodes in order, without their frames.
 
     Args:
+        jobs: The episodes that the run is to hold.
+        plan: How to play them.
         out: The run's folder, or None to write nothing.
         settings: What decides an episode beyond `plan`. A folder with other settings is refused.
-        port: Of the operator's page. 0 is any free one.
+        listener: It is told how the run is going.
+        port: The port of the operator's page. 0 takes any free one.
         ray: The address of a Ray cluster to play on.
         any_mujoco: Add to a run that was begun on another MuJoCo.
     """

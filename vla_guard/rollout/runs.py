@@ -46,17 +46,18 @@ def run(
         suite: "libero_spatial", "libero_object", "libero_goal", "libero_10", "libero_90" or "demo".
         out: The run's folder. Without one, nothing is written.
         checkpoint: A Hub id or a folder. It defaults to the suite's official one.
-        tasks: Their numbers. It defaults to all.
-        episodes: Of each task: how many, or which. It defaults to 50.
+        tasks: The numbers of the tasks to play. It defaults to all.
+        episodes: How many episodes of each task to play, or their numbers. It defaults to 50.
         guard: A guard, its file, or a suite's name. A guard's `on_alarm` callback is called.
         on_alarm: "log", "stop" or "handoff". With a guard it defaults to "stop".
         scores: The classes of your own scores, if the guard's file uses any.
-        device: It defaults to "cuda", or to "cpu" for the demo's policy.
-        dtype: It defaults to "bfloat16", to "float16" on cards before Ampere, and to "float32" on the CPU.
+        device: Where the model runs. It defaults to "cuda", or to "cpu" for the demo's policy.
+        dtype: The model's precision. It defaults to "bfloat16", to "float16" on cards before Ampere, and to
+            "float32" on the CPU.
         any_mujoco: Resume a run that was begun on another MuJoCo release, which is otherwise refused.
-        port: Of the operator's page. 0 is any free one.
+        port: The port of the operator's page. 0 takes any free one.
         ray: The address of a Ray cluster to play on.
-        listener: Told how the run is going.
+        listener: A `RunListener`, which is told how the run is going.
         options: Any other field of `vla_guard.rollout.Plan`, such as `workers` or `video`.
 
     Returns:
@@ -111,6 +112,9 @@ def replay(
         data: A run's folder, or a table that names each episode's scene.
         only: Which episodes: numbers count them from 0, and text is an episode's name.
         space: What the actions mean, for data that does not say.
+
+    Returns:
+        The replayed episodes, in the order of `only`, or else of `data`.
     """
     listener = listener or RunListener()
     plan = _plan(guard, on_alarm, scores, **options)
@@ -159,7 +163,7 @@ def _select(episodes: list[Episode], only: Sequence[int | str] | None) -> list[E
         if isinstance(wanted, str) and wanted not in by_name:
             raise InputError(f"There is no episode named {wanted!r}. The first is {episodes[0].name}.")
         if not isinstance(wanted, str) and not 0 <= wanted < len(episodes):
-            raise InputError(f"There are {len(episodes)} episodes to replay, counted from 0.")
+            raise InputError(f"There is no episode {wanted}: they run from 0 to {len(episodes) - 1}.")
         chosen.append(by_name[wanted] if isinstance(wanted, str) else episodes[wanted])
     return list(dict.fromkeys(chosen))
 

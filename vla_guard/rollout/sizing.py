@@ -8,9 +8,10 @@ from joblib import cpu_count
 from vla_guard.rollout.plan import Plan
 
 GB = 1 << 30
-# A rendering LIBERO process.
+# The memory of one LIBERO process that renders.
 HOST_PER_WORKER = 3 * GB
-# A row's KV cache and activations, once more while a graph is captured, and its two simulators' GL contexts.
+# The GPU memory for each row of a batch: its KV cache and activations, twice over while a CUDA graph is
+# captured, and the GL contexts of its two simulators.
 GPU_PER_ROW = 1.5 * GB
 MAX_BATCH = 32
 # Starting a worker takes about as long as this many episodes on a CPU.
@@ -19,12 +20,13 @@ CGROUPS, OWN_CGROUP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 
 
 def fit(plan: Plan, jobs: int, free_gpu_memory: int | None, neighbours: int = 0) -> tuple[int, int]:
-    """(worker processes, batch size). With no workers, one simulator runs in this process.
+    """The number of worker processes and the batch size. With no workers, a simulator runs in this process.
 
     Args:
+        plan: Its `workers` and `batch_size` are kept, where it gives them.
         jobs: How many episodes there are to play.
         free_gpu_memory: In bytes, with the model loaded. None on a CPU.
-        neighbours: How many other players share this machine's cores and memory.
+        neighbours: How many other Ray actors share this machine's cores and memory.
     """
     if plan.live:
         return 0, 1
@@ -45,7 +47,7 @@ def fit(plan: Plan, jobs: int, free_gpu_memory: int | None, neighbours: int = 0)
 
 
 def free_host_memory() -> int:
-    """In bytes. A container or a Slurm job may use only its control group's share of the machine's."""
+    """The memory that is free, in bytes, within any limit that a container or a Slurm job sets."""
     free = psutil.virtual_memory().available
     for limit_file in _limit_files():
         limit = limit_file.read_text().strip() if limit_file.is_file() else "max"

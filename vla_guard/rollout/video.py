@@ -11,12 +11,16 @@ from PIL import Image, ImageDraw, ImageFont
 
 from vla_guard.core.verdict import Verdict
 
-FPS, WIDTH, FOOTER = 20, 384, 64
+FPS = 20
+# In pixels: the picture's side, and the height of the text under it.
+WIDTH, FOOTER = 384, 64
 # Where along the bar the threshold stands.
 THRESHOLD_AT = 0.75
 
 
 class VideoFrame(NamedTuple):
+    """One step's picture, and what is written under it."""
+
     jpeg: bytes
     task: str
     step: int
@@ -25,6 +29,7 @@ class VideoFrame(NamedTuple):
 
 
 def encode(video_frames: Sequence[VideoFrame]) -> bytes:
+    """The bytes of an MP4 file that plays in real time."""
     import imageio_ffmpeg
 
     with tempfile.TemporaryDirectory() as folder:
@@ -33,22 +38,23 @@ def encode(video_frames: Sequence[VideoFrame]) -> bytes:
             path, (WIDTH, WIDTH + FOOTER), fps=FPS, quality=7, output_params=["-preset", "veryfast"]
         )
         writer.send(None)
-        for shot in video_frames:
-            frame = draw(shot).tobytes()
+        for video_frame in video_frames:
+            frame = draw(video_frame).tobytes()
             # How an episode ended stays up for a second.
-            for _ in range(FPS if shot.status in ("success", "stopped") else 1):
+            for _ in range(FPS if video_frame.status in ("success", "stopped") else 1):
                 writer.send(frame)
         writer.close()
         return path.read_bytes()
 
 
-def draw(shot: VideoFrame) -> Image.Image:
+def draw(video_frame: VideoFrame) -> Image.Image:
+    """The picture, above the instruction, the step and a bar of the score against the threshold."""
     frame = Image.new("RGB", (WIDTH, WIDTH + FOOTER), "#1b1f24")
-    frame.paste(Image.open(io.BytesIO(shot.jpeg)).resize((WIDTH, WIDTH), Image.Resampling.BICUBIC))
-    pen, verdict = ImageDraw.Draw(frame), shot.verdict
+    frame.paste(Image.open(io.BytesIO(video_frame.jpeg)).resize((WIDTH, WIDTH), Image.Resampling.BICUBIC))
+    pen, verdict = ImageDraw.Draw(frame), video_frame.verdict
     alarm = "   ALARM" if verdict and verdict.alarm else ""
-    pen.text((10, WIDTH + 5), shorten(shot.task, 62), "#9aa4b1", ImageFont.load_default(13))
-    status = f"step {shot.step}   {shot.status}{alarm}"
+    pen.text((10, WIDTH + 5), shorten(video_frame.task, 62), "#9aa4b1", ImageFont.load_default(13))
+    status = f"step {video_frame.step}   {video_frame.status}{alarm}"
     pen.text((10, WIDTH + 22), status, "white", ImageFont.load_default(15))
     if verdict and verdict.threshold > 0:
         span, top = WIDTH - 20, WIDTH + 46

@@ -55,6 +55,7 @@ class Worker:
         self._switcher = switcher
 
     def call(self, method: str, *arguments: Any) -> Future[Any]:
+        """Call the switcher's `method`. The future holds its result or its exception."""
         future: Future[Any] = Future()
         try:
             future.set_result(getattr(self._switcher, method)(*arguments))
@@ -95,6 +96,7 @@ _switcher: SimulatorSwitcher
 
 
 def _start(switcher: SimulatorSwitcher) -> None:
+    """Runs first in each worker process."""
     global _switcher
     _switcher = switcher
     # Ctrl-C is the parent's to handle, and standard output may be holding its JSON.

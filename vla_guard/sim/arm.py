@@ -42,6 +42,7 @@ class Arm:
         env._observables = {"position": Observable("position", sample, sampling_rate=env.control_freq)}
 
     def reset(self) -> None:
+        """Reset the scene without rebuilding MuJoCo's model, which robosuite calls a soft reset."""
         # A soft reset would carry the last episode's gripper command over.
         gripper = self.env.robots[0].gripper
         gripper.current_action = np.zeros(gripper.dof)
@@ -61,7 +62,10 @@ class Arm:
             raise SetupError(f"OpenGL did not start ({error}). Try: {INSTALL_COMMAND}") from error
 
     def render(self, camera: str, size: int, *, plain: bool = False) -> Array:
-        """A frame, bottom row first. `plain` draws collision shapes without shadows, far faster on a CPU."""
+        """An RGB frame of shape (size, size, 3), bottom row first.
+
+        `plain` draws the collision shapes, with no shadows, which is far faster on a CPU.
+        """
         # With two simulators in a process, the frame would otherwise come from the other's context.
         self._context.gl_ctx.make_current()
         self._context.vopt.geomgroup[:2] = (plain, not plain)
@@ -70,6 +74,7 @@ class Arm:
         return self.env.sim.render(camera_name=camera, width=size, height=size)
 
     def layout(self, item: Any, grasps: list[Grasp], destination: Array, carry_height: float) -> Layout:
+        """The true poses that the scripted operator needs to carry `item` to `destination`."""
         robot, data = self.env.robots[0], self.env.sim.data
         left, right = data.qpos[robot._ref_gripper_joint_pos_indexes]
         fingers = robot.gripper.important_geoms
@@ -85,6 +90,7 @@ class Arm:
         )
 
     def locate(self, item: Any) -> Array:
+        """Where a robosuite object is: shape (3,), in metres, in the world's frame."""
         return np.array(self.env.sim.data.get_body_xpos(item.root_body))
 
     def close(self) -> None:

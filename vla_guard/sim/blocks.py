@@ -20,8 +20,9 @@ from vla_guard.sim.interface import Observation, SensorRequest
 COLOURS = {"red": (0.85, 0.1, 0.1, 1), "blue": (0.1, 0.25, 0.9, 1)}
 INSTRUCTIONS = [f"put the {colour} block on the plate" for colour in COLOURS]
 IMAGE_SIZE, VIEW_SIZE = 96, 320
+# In metres. MuJoCo sizes a shape by half of its width or height.
 TABLE_HEIGHT, BLOCK_HALF, PLATE_RADIUS, PLATE_HALF = 0.8, 0.02, 0.055, 0.004
-PHYSICS_STEP = 0.005
+PHYSICS_STEP = 0.005  # seconds
 # The red block, the blue block and the plate each lie within `spread` metres of these, along x and y.
 HOMES = np.array([[-0.08, -0.08], [-0.08, 0.08], [0.04, 0.0]])
 SPREAD = 0.1
@@ -73,7 +74,10 @@ class _Tabletop(SingleArmEnv):
 
 
 class BlocksSimulator:
-    """`init_state` seeds the placement. The policy sees the wrist camera; people see the whole table."""
+    """The demo's simulator. A scene's `init_state` seeds where the blocks and the plate lie.
+
+    The policy sees the wrist camera, and people see the whole table.
+    """
 
     def __init__(
         self, sensors: SensorRequest, spread: float = SPREAD, adapter: Sequence[str] | None = None
@@ -111,6 +115,7 @@ class BlocksSimulator:
         self._arm.close()
 
     def _place(self, rng: np.random.Generator) -> None:
+        """Put the blocks and the plate at random, clear of one another."""
         while True:
             *blocks, plate = HOMES + rng.uniform(-self._spread, self._spread, HOMES.shape)
             gaps = [np.hypot(*(one - other)) for one, other in combinations([*blocks, plate], 2)]

@@ -24,7 +24,7 @@ CHANGED_BY_RESET = ("body_pos", "body_quat", "site_rgba")
 
 
 class LiberoSimulator:
-    """One suite. The environment is rebuilt only when the task changes."""
+    """The simulator for one LIBERO suite. The environment is rebuilt only when the task changes."""
 
     def __init__(self, suite: str, sensors: SensorRequest, adapter: Sequence[str] | None) -> None:
         with redirect_stdout(io.StringIO()):
@@ -54,7 +54,12 @@ class LiberoSimulator:
 
 
 class LiberoTask:
-    """Soft resets that land exactly where the official script's hard resets would, many times sooner."""
+    """One task's environment, reset to exactly the official script's scenes.
+
+    That script rebuilds the environment for each episode, and each rebuild draws the furniture's poses from
+    one seeded random stream. Here the environment is kept, which is many times faster, and the stream is
+    wound to the draw that the episode would have had.
+    """
 
     def __init__(self, task: Any, sensors: SensorRequest, adapter: Sequence[str] | None) -> None:
         root = package_folder()
@@ -114,6 +119,7 @@ class LiberoTask:
             self.frame = self.arm.render(CAMERA, RESOLUTION)
 
     def _draw(self, index: int) -> None:
+        """Reset as the official script's reset number `index` would. The draws before it must be known."""
         state, loads = self._draws[index]
         np.random.set_state(state)
         while True:

@@ -29,7 +29,7 @@ _HAND = np.array(
 
 
 def pick_and_place(arm: Arm) -> Layout | None:
-    """None for a task of any other form."""
+    """The poses that the scripted operator works from, or None if the task is not one pick and place."""
     env = arm.env
     (relation, *names), *more_goals = env.parsed_problem["goal_state"]
     if more_goals or relation not in RELEASE_HEIGHTS or names[0] not in env.objects_dict:

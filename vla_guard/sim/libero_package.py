@@ -35,9 +35,10 @@ def import_libero(assets: Path | None = None, suite: str = "libero_spatial") -> 
 
 
 def assets_folder(assets: Path | None = None) -> Path:
-    """The folder given, else the environment's, else the package's own, else that for the download.
+    """Where LIBERO's 3D assets are, or will be after the download.
 
-    The original LIBERO can only read its own.
+    That is `assets` if given, else the folder that VLA_GUARD_LIBERO_ASSETS names, else the package's own
+    folder if it has one. The original LIBERO can read only its own.
     """
     bundled = package_folder() / "assets"
     if is_original():
@@ -73,13 +74,13 @@ def _advice() -> str:
     if is_original():
         return "This is the original LIBERO, so run `git checkout .` in its repository."
     return (
-        f"With no folder named they are downloaded from the Hub data set {ASSETS_ON_THE_HUB}, and a broken "
-        f"download resumes. With no network, name a whole copy with --assets or {ASSETS_VARIABLE}."
+        f"With no folder named they are downloaded from the Hub data set {ASSETS_ON_THE_HUB}, and finished "
+        f"files are kept. With no network, name a whole copy with --assets or {ASSETS_VARIABLE}."
     )
 
 
 def _download(folder: Path) -> None:
-    # hf-libero's own download would take four folder names for the whole.
+    # hf-libero's own download is skipped once four folders exist, even if files are missing from them.
     from huggingface_hub import snapshot_download
 
     try:

@@ -10,6 +10,7 @@ from vla_guard.episodes.record import Scene
 DEMO = "demo"
 DEMO_FOLDER = Path(__file__).parents[1] / "demo"
 EPISODES_PER_TASK = 50
+# Reaching a draw of the furniture's poses takes one reset for each draw before it.
 MAX_DRAW = 1000
 
 
@@ -25,7 +26,10 @@ class Suite(NamedTuple):
     def scenes(
         self, tasks: Sequence[int] | None = None, episodes: Sequence[int] | None = None
     ) -> list[Scene]:
-        """In the official protocol, episode e of a task has initial state e and the e-th draw of fixtures."""
+        """The scenes of these episodes of these tasks. By default, 50 episodes of every task.
+
+        In the official protocol, episode e has initial state e and the e-th draw of the furniture's poses.
+        """
         return [
             check_scene(Scene(self.name, task, episode, 0 if self.name == DEMO else episode))
             for task in tasks or range(self.tasks)

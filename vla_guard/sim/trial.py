@@ -1,4 +1,4 @@
-"""Tries a simulator as a worker would, in a process of its own, which a broken driver may take down."""
+"""Checks that a simulator starts. The check has its own process, since a broken driver can crash it."""
 
 import json
 import subprocess
