@@ -5,11 +5,11 @@ from .core.errors import GuardWarning as GuardWarning
 from .core.errors import InputError as InputError
 from .core.errors import SetupError as SetupError
 from .core.errors import VlaGuardError as VlaGuardError
-from .core.space import BRIDGE as BRIDGE
-from .core.space import LIBERO as LIBERO
+from .core.presets import BRIDGE as BRIDGE
+from .core.presets import LIBERO as LIBERO
 from .core.space import ActionSpace as ActionSpace
+from .core.verdict import AlarmKind as AlarmKind
 from .core.verdict import Verdict as Verdict
-from .episodes import Recorder as Recorder
 from .episodes import read_episodes as read_episodes
 from .episodes.lerobot import export_lerobot as export_lerobot
 from .evaluation.evaluating import evaluate as evaluate
@@ -18,5 +18,6 @@ from .rollout.runs import replay as replay
 from .rollout.runs import run as run
 from .scoring import WindowScorer as WindowScorer
 from .scoring import action_entropy as action_entropy
+from .supervisor import Recorder as Recorder
 
 __version__: str

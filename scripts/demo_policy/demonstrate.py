@@ -5,8 +5,8 @@ from pathlib import Path
 import numpy as np
 
 from vla_guard.core.actions import CLOSED, OPEN, Array, hold_still
+from vla_guard.core.layout import Layout
 from vla_guard.episodes.record import Scene
-from vla_guard.handoff.layout import Layout
 from vla_guard.sim.graphics import import_robosuite
 from vla_guard.sim.interface import SensorRequest
 

@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from vla_guard import ActionSpace, InputError
+from vla_guard.core.space import default_space
 from vla_guard.core.step import Trajectory
 from vla_guard.scoring import DeadlineScorer, EvidenceScorer, TimerScorer
 from vla_guard.scoring.clues import CLUES
@@ -38,7 +39,9 @@ def fitted(successes, space, state, with_routes):
 def scorers_and_episodes(draw):
     rng = np.random.default_rng(draw(st.integers(0, 999)))
     names = [f"axis{axis}" for axis in range(draw(st.integers(1, 8)))]
-    space = ActionSpace(names, grippers=dict.fromkeys(draw(st.sets(st.sampled_from(names))), (-1, 1)))
+    space = ActionSpace(
+        names, absolute=False, grippers=dict.fromkeys(draw(st.sets(st.sampled_from(names))), (-1, 1))
+    )
     successes = [
         random_trajectory(rng, space, steps)
         for steps in draw(st.lists(st.integers(1, 60), min_size=1, max_size=4))
@@ -74,7 +77,7 @@ def test_a_running_mean_is_its_recursion(memory, steps):
     np.testing.assert_allclose(running_mean(values, share), means[1:], atol=1e-4)
 
 
-SPACE = ActionSpace.assume(7)
+SPACE = default_space(7)
 EPISODES = [random_trajectory(np.random.default_rng(seed), SPACE, 50) for seed in range(5)]
 
 
@@ -110,7 +113,7 @@ def test_a_freeze_scores_the_same_at_any_control_rate():
     ],
 )
 def test_a_hands_rotations_are_left_out_and_joints_are_not(names, travel):
-    assert travel_axes(ActionSpace(names)) == travel
+    assert travel_axes(ActionSpace(names, absolute=False)) == travel
 
 
 def test_the_deadline_runs_on_across_a_hand_back():

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from vla_guard import ActionSpace, Guard, GuardWarning, InputError, WindowScorer, to_executed
+from vla_guard import LIBERO, AlarmKind, Guard, GuardWarning, InputError, WindowScorer, to_executed
 from vla_guard.core.tasks import task_key
 from vla_guard.guard import Rule
 from vla_guard.scoring import FlipScorer, HighestScorer, Scorer, TimerScorer
@@ -234,17 +234,55 @@ def test_the_callers_arrays_are_neither_changed_nor_kept():
 
 
 def gripper_guard(open_value):
-    space = ActionSpace.assume(7, (open_value, 1 if open_value < 1 else 0))
+    grippers = {"gripper": (open_value, 1 if open_value < 1 else 0)}
+    space = LIBERO.replace(grippers=grippers, binary_grippers=["gripper"])
     return Guard(FlipScorer(10, [0] * 6 + [10]), 100, space=space)
 
 
 @pytest.mark.parametrize(
     ("open_value", "grips"),
-    [(-1, [-1, 1, -1]), (-1, [254 / 255, 0, 254 / 255]), (1, [1, 0, 1]), (0, [0, 1, 0]), (1, [-1, 1, -1])],
+    [(-1, [-1, 1, -1]), (1, [254 / 255, 0, 254 / 255]), (1, [1, 0, 1]), (0, [0, 1, 0]), (1, [-1, 1, -1])],
 )
 def test_gripper_flips_count_in_every_convention(open_value, grips):
     guard = gripper_guard(open_value)
     assert [guard.update([0] * 6 + [grip]).score for grip in grips] == [0, 1, 2]
+
+
+def test_openvlas_own_gripper_is_never_read_as_closed():
+    verdict = Guard(FlipScorer(10), 100).update([0] * 6 + [254 / 255])
+    assert verdict.kind is AlarmKind.MISMATCH and "to_executed" in verdict.reason
+
+
+def test_a_fault_outranks_an_alarm_that_the_loop_ran_past():
+    calls = []
+    guard = Guard(TimerScorer(), 1, calls.append)
+    kinds = [guard.update(action).kind for action in (STILL, STILL, [math.nan] * 7, STILL)]
+    assert kinds[0] is None and not kinds[1].is_fault and kinds[2:] == [AlarmKind.FAULT] * 2
+    assert len(calls) == 1
+
+
+def test_a_chunk_counts_as_many_steps_as_are_executed():
+    guard, chunk = Guard(TimerScorer(), 100), np.tile(STILL, (10, 1))
+    guard.chunk_steps = 10
+    assert [guard.update(chunk, executed=count).score for count in (6, 10, 7)] == [6, 16, 23]
+    with pytest.raises(InputError, match="whole number above 0"):
+        guard.update(chunk, executed=0)
+
+
+@pytest.mark.parametrize("chunk_steps", [None, 2])
+def test_each_environment_of_a_batch_has_its_own_episode(chunk_steps):
+    guard = Guard(TimerScorer(), 100)
+    guard.chunk_steps = chunk_steps
+    batch = guard.batch(8)
+    actions = np.tile(STILL, (8, 3, 1) if chunk_steps else (8, 1))
+    batch.update(actions)
+    batch[2].reset()
+    actions[5] = math.nan
+    verdicts = batch.update(actions, gripper_width=np.zeros(8))
+    assert [verdict.alarm for verdict in verdicts] == [index == 5 for index in range(8)]
+    assert (verdicts[0].score, verdicts[2].score) == (2 * (chunk_steps or 1), chunk_steps or 1)
+    with pytest.raises(InputError, match="7 rows"):
+        batch.update(actions[1:])
 
 
 def test_to_executed_turns_openvlas_gripper_into_liberos():

@@ -103,7 +103,7 @@ def test_the_papers_settings_load_by_name_and_invent_no_threshold():
     [
         ("", "no format version"),
         ("a: [", "not a usable guard file"),
-        (TIMER.replace("format: 1", "format: 3"), "Upgrade"),
+        (TIMER.replace("format: 1", "format: 4"), "Upgrade"),
         (TIMER.replace("5", ".nan"), "threshold is NaN"),
         (TIMER.replace("timer", "magic"), "'magic' is not one of"),
         (TIMER + "treshold: 3", "treshold: Extra inputs"),

@@ -1,9 +1,12 @@
+import queue
+import threading
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from vla_guard import Guard
+from vla_guard import LIBERO, Guard
 from vla_guard.handoff import Command, Control, Handoff, Request
 from vla_guard.handoff.sticks import MOTION_LIFETIME
 from vla_guard.handoff.switchboard import SECOND_ABORT, Switchboard
@@ -20,7 +23,7 @@ class Rig:
 
     def __init__(self, on_alarm=None, operator=None):
         self.now, self.command, self.asked = 0.0, None, 0
-        guard = Guard(TimerScorer(), 2, on_alarm)
+        guard = Guard(TimerScorer(), 2, on_alarm, space=LIBERO)
         self.handoff = Handoff(guard, operator or self, timeout=10, clock=lambda: self.now)
 
     def poll(self, situation):
@@ -79,12 +82,18 @@ def test_silence_holds_the_arm_and_then_stops_for_good(last_word):
     assert rig.step(Command(Request.HAND_BACK)) is None
 
 
-def test_a_callback_that_raises_lets_no_action_through():
-    rig = Rig(on_alarm=lambda verdict: 1 / 0)
-    rig.step(), rig.step()
-    with pytest.raises(ZeroDivisionError):
-        rig.step(proposal=DROPPING)
-    assert rig.step(proposal=DROPPING) == HOLDING
+def test_a_callback_that_raises_costs_no_hold_and_is_reported(monkeypatch):
+    reported = queue.Queue()
+    monkeypatch.setattr(threading, "excepthook", reported.put)
+    Rig(on_alarm=lambda verdict: 1 / 0).alarmed()
+    assert reported.get(timeout=60).exc_type is ZeroDivisionError
+
+
+def test_a_callback_that_hangs_delays_no_hold():
+    release = threading.Event()
+    rig = Rig(on_alarm=lambda verdict: release.wait()).alarmed()
+    assert rig.step() == HOLDING
+    release.set()
 
 
 def test_a_motion_that_is_no_number_holds_the_arm():
@@ -110,6 +119,19 @@ def driven_from_a_page():
     switchboard.receive("first", {"motion": [1, 0, 0, 0, 0, 0]})
     assert rig.step()[0] == 1
     return switchboard, rig
+
+
+def test_a_hand_back_sent_while_the_policy_drives_dismisses_no_later_alarm():
+    switchboard = Switchboard()
+    handoff = Handoff(Guard(TimerScorer(), 1, space=LIBERO), switchboard)
+    handoff.step(lambda: GRASPING)
+
+    def policy_that_is_slow():
+        switchboard.receive("first", {"request": "hand_back"})
+        return GRASPING
+
+    handoff.step(policy_that_is_slow)
+    assert handoff.step(lambda: GRASPING).tolist() == HOLDING and handoff.guard.verdict.alarm
 
 
 def test_one_page_has_control_at_a_time():
@@ -166,7 +188,7 @@ def test_a_reason_counts_the_persons_steps_too():
             return Explanation("stuck", 2)
 
     rig = Rig()
-    rig.handoff = Handoff(Guard(LastTwo(), 2), rig)
+    rig.handoff = Handoff(Guard(LastTwo(), 2, space=LIBERO), rig)
     rig.alarmed()
     for _ in range(10):
         rig.step(Command(Request.TAKE_OVER, [0.1] * 6))

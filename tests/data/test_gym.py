@@ -2,8 +2,9 @@ import gymnasium
 import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
+from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
-from vla_guard import Guard, InputError, Recorder
+from vla_guard import Guard, InputError, Recorder, read_episodes
 from vla_guard.gym import GuardWrapper
 from vla_guard.scoring import TimerScorer
 
@@ -85,3 +86,29 @@ def test_signals_come_from_the_observation_and_are_recorded(tmp_path):
         episode = recorder.end(success=False)
     assert episode.outcome.value == "stopped"
     np.testing.assert_array_equal(episode.signals["car"], seen[:2])
+
+
+@pytest.mark.parametrize("mode", [AutoresetMode.NEXT_STEP, AutoresetMode.SAME_STEP])
+def test_an_autoreset_keeps_the_task_and_each_episodes_label(tmp_path, mode):
+    with Recorder(tmp_path) as recorder:
+        car = gymnasium.make("MountainCarContinuous-v0", max_episode_steps=3)
+        env = GuardWrapper(car, Guard(TimerScorer(), 99), recorder=recorder)
+        envs = SyncVectorEnv([lambda: env], autoreset_mode=mode)
+        envs.reset(options={"task": "climb"})
+        for success in (True, False, True):
+            while not envs.step(PUSH[None])[3][0]:
+                pass
+            recorder.end(success)
+    episodes = read_episodes(tmp_path).episodes
+    assert [(e.task, e.success, len(e)) for e in episodes] == [("climb", s, 3) for s in (True, False, True)]
+
+
+def test_one_recorder_for_two_environments_is_refused(tmp_path):
+    with Recorder(tmp_path) as recorder:
+        first, second = (
+            GuardWrapper(gymnasium.make("Pendulum-v1"), Guard(TimerScorer(), 9), recorder=recorder)
+            for _ in range(2)
+        )
+        first.reset()
+        with pytest.raises(InputError, match="using this recorder"):
+            second.reset()

@@ -1,4 +1,4 @@
-"""Actions written otherwise than calibration's are named as that, live and in files."""
+"""Actions in other units than calibration's are named as that, live and in files."""
 
 from dataclasses import replace
 from types import SimpleNamespace
@@ -7,16 +7,20 @@ import numpy as np
 import pytest
 
 from scripts.synthetic import make_dataset
-from vla_guard import LIBERO, ActionSpace, Guard, InputError, calibrate, evaluate, read_episodes
-from vla_guard.core.assumption import check_history
+from vla_guard import LIBERO, Guard, InputError, calibrate, evaluate, read_episodes
+from vla_guard.core.presets import PRESETS
 from vla_guard.core.provenance import ModelIdentity
+from vla_guard.core.refutation import refute_deltas
+from vla_guard.core.space import default_space
 from vla_guard.episodes import Dataset
 from vla_guard.handoff import Handoff
 
+OTHER_GRIPPERS = {
+    "1 open, 0 closed": lambda a: np.c_[a[:, :6], a[:, 6] < 0],
+    "in metres": lambda a: np.c_[a[:, :6], 0.08 * (a[:, 6] < 0)],
+}
 CHANGES = {
-    "gripper 1 open, 0 closed": (lambda a: np.c_[a[:, :6], a[:, 6] < 0], "gripper command"),
-    "gripper +1 open": (lambda a: a * ([1] * 6 + [-1]), "gripper command"),
-    "gripper in metres": (lambda a: np.c_[a[:, :6], 0.08 * (a[:, 6] < 0)], "gripper command"),
+    "gripper from 0 to 100": (lambda a: np.c_[a[:, :6], 100 * (a[:, 6] < 0)], "gripper command"),
     "motion in metres": (lambda a: a * ([0.05] * 6 + [1]), "units seem to differ"),
     "motion in millimetres": (lambda a: a * ([50] * 6 + [1]), "units seem to differ"),
 }
@@ -47,16 +51,31 @@ def test_a_mismatch_is_a_fault_that_names_itself(guard, name):
         assert words in first_reason(guard, episode)
 
 
-@pytest.mark.parametrize("name", [name for name in CHANGES if "0 closed" not in name])
+@pytest.mark.parametrize("name", CHANGES)
 def test_evaluation_refuses_a_mismatch(guard, name):
     change, words = CHANGES[name]
     with pytest.raises(InputError, match=words):
         evaluate(changed(make_dataset(16, seed=1), change), guard)
 
 
-def test_evaluation_converts_a_gripper_that_it_can_recognise(guard):
+@pytest.mark.parametrize("grip", [1, 0, 0.3])
+def test_a_first_grip_that_is_closed_or_half_way_is_an_ordinary_step(guard, grip):
+    guard = guard.copy()
+    guard.reset("move thing 0")
+    assert not guard.update([0.1] * 6 + [grip]).alarm
+
+
+def test_a_wild_command_in_a_chunks_tail_is_a_fault(guard):
+    guard, chunk = guard.copy(), np.tile([0.1] * 6 + [-1], (10, 1))
+    guard.reset("move thing 0")
+    assert not guard.update(chunk, executed=5).alarm
+    chunk[9, 2] = 900
+    assert guard.update(chunk, executed=5).is_fault
+
+
+def test_evaluation_converts_a_gripper_that_is_declared(guard):
     data = make_dataset(16, seed=1)
-    zero_one = changed(data, CHANGES["gripper 1 open, 0 closed"][0])
+    zero_one = replace(changed(data, OTHER_GRIPPERS["1 open, 0 closed"]), space=PRESETS["openvla"])
     assert evaluate(zero_one, guard).results["steps_saved"] == evaluate(data, guard).results["steps_saved"]
 
 
@@ -64,8 +83,8 @@ def test_evaluation_converts_a_gripper_that_it_can_recognise(guard):
     ("change", "cause"),
     [
         (lambda a: np.c_[20 + a[:, :6].cumsum(axis=0), a[:, 6]], "absolute targets"),
-        (CHANGES["gripper in metres"][0], "runs from 0 to 0.08"),
-        (lambda a: np.c_[a, a], "Axis 6 looks like a gripper"),
+        (OTHER_GRIPPERS["in metres"], "runs from 0 to 0.08"),
+        (OTHER_GRIPPERS["1 open, 0 closed"], "runs from 0 to 1"),
     ],
 )
 def test_no_guard_is_fitted_to_undeclared_actions_of_another_kind(change, cause):
@@ -74,8 +93,8 @@ def test_no_guard_is_fitted_to_undeclared_actions_of_another_kind(change, cause)
 
 
 def test_a_declared_gripper_must_fit_the_data():
-    with pytest.raises(InputError, match=r"the action space says 0\.08 is open"):
-        calibrate(make_dataset(32), space=ActionSpace(LIBERO.names, grippers={"gripper": (0.08, 0)}))
+    with pytest.raises(InputError, match=r"0\.08 is read as open"):
+        calibrate(make_dataset(32), space=LIBERO.replace(grippers={"gripper": (0.08, 0)}))
 
 
 @pytest.mark.parametrize("suite", ["libero_spatial", "libero_object", "libero_goal", "libero_10"])
@@ -107,7 +126,7 @@ def test_one_fingers_travel_does_not_pass_for_the_grippers_width():
 
 def test_openvlas_own_gripper_does_not_pass_for_liberos():
     with pytest.raises(InputError, match="runs from 0 to 1, but"):
-        calibrate(changed(make_dataset(32), CHANGES["gripper 1 open, 0 closed"][0]), space=LIBERO)
+        calibrate(changed(make_dataset(32), OTHER_GRIPPERS["1 open, 0 closed"]), space=LIBERO)
 
 
 def test_another_control_rate_is_refused():
@@ -117,13 +136,12 @@ def test_another_control_rate_is_refused():
 
 
 @pytest.mark.parametrize("suite", ["libero_spatial", "libero_10"])
-def test_real_moves_can_be_paused_with_no_space_declared_and_real_poses_cannot(reference, suite):
+def test_real_deltas_are_never_taken_for_targets_and_real_poses_are(reference, suite):
     for episode in read_episodes(reference / "episodes" / f"{suite}.parquet").episodes:
         for steps in range(5, len(episode), 25):
-            check_history(episode.actions[: min(steps, 200)])
+            assert not refute_deltas(LIBERO, episode.actions[: min(steps, 200)])
         if episode.success:
-            with pytest.raises(InputError, match="absolute targets"):
-                check_history(np.c_[episode.position, episode.actions[:, -1]])
+            assert refute_deltas(default_space(4), np.c_[episode.position, episode.actions[:, -1]])
 
 
 def test_a_ready_guard_refuses_another_suites_checkpoint():

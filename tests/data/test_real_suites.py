@@ -98,7 +98,7 @@ def as_two_arms(data):
         return np.hstack([idle, actions])
 
     names = [f"{side}_{axis}" for side in ("left", "right") for axis in AXES]
-    space = ActionSpace(names, grippers={"left_gripper": (-1, 1), "right_gripper": (-1, 1)})
+    space = ActionSpace(names, absolute=False, grippers={"left_gripper": (-1, 1), "right_gripper": (-1, 1)})
     return Dataset([replace(episode, actions=convert(episode.actions)) for episode in data.episodes], space)
 
 

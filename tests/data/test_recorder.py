@@ -1,6 +1,10 @@
 import io
+import signal
+import subprocess
+import sys
 from dataclasses import replace
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -42,7 +46,7 @@ def test_what_is_added_is_what_is_read_also_over_two_sittings(tmp_path):
         assert read.position[:, 2].tolist() == read.signals["force"][:, 0].tolist() == list(range(len(read)))
 
 
-def test_an_ended_episode_is_on_disk_and_an_unended_one_is_kept_as_a_crash(tmp_path):
+def test_an_ended_episode_is_on_disk_and_an_unended_one_is_kept_too(tmp_path):
     with pytest.raises(ZeroDivisionError), Recorder(tmp_path) as recorder:
         for ended in (True, False, False):
             recorder.start(task="a")
@@ -54,9 +58,52 @@ def test_an_ended_episode_is_on_disk_and_an_unended_one_is_kept_as_a_crash(tmp_p
     episodes = read_episodes(tmp_path).episodes
     assert [(episode.outcome.value, len(episode)) for episode in episodes] == [
         ("success", 1),
-        *[("crashed", 1)] * 2,
+        ("unlabelled", 1),
+        ("crashed", 1),
     ]
     assert "ZeroDivisionError" in episodes[2].error
+
+
+@pytest.mark.parametrize("stop", [signal.SIGHUP, signal.SIGTERM, None])
+def test_an_episode_under_way_is_saved_however_the_program_ends(tmp_path, stop):
+    program = f"""
+import signal, vla_guard
+signal.signal(signal.SIGHUP, signal.SIG_DFL)
+recorder = vla_guard.Recorder({str(tmp_path)!r})
+recorder.start("a")
+recorder.add([0, 1]), recorder.add([0, 1])
+if {int(stop or 0)}:
+    signal.raise_signal({int(stop or 0)})
+"""
+    assert subprocess.run([sys.executable, "-c", program]).returncode == (128 + stop if stop else 0)
+    (episode,) = read_episodes(tmp_path).episodes
+    assert (episode.outcome, episode.success, len(episode)) == (Outcome.UNLABELLED, None, 2)
+
+
+def test_after_a_full_disk_the_same_episode_is_written(tmp_path, monkeypatch):
+    with Recorder(tmp_path) as recorder:
+        recorder.start(task="a")
+        recorder.add(MOVE)
+        with monkeypatch.context() as disk, pytest.raises(OSError, match="No space"):
+            disk.setattr("os.fsync", Mock(side_effect=OSError("No space left on device")))
+            recorder.end(success=True)
+        recorder.end(success=True)
+    assert [(e.outcome, len(e)) for e in read_episodes(tmp_path).episodes] == [(Outcome.SUCCESS, 1)]
+
+
+def test_steering_is_kept_however_long_the_arm_was_held(tmp_path, monkeypatch):
+    monkeypatch.setattr("vla_guard.supervisor.log.MAX_STEPS", 20)
+    steer = Command(Request.TAKE_OVER, [0.5] * 6)
+    commands = iter([None, None, steer, *[Command(Request.PAUSE)] * 50, steer, Command(Request.HAND_BACK)])
+    operator = SimpleNamespace(poll=lambda situation: next(commands))
+    with Recorder(tmp_path, space=LIBERO) as recorder:
+        handoff = Handoff(Guard(TimerScorer(), 1), operator, recorder=recorder)
+        handoff.reset("a")
+        for _ in range(54):
+            handoff.step(lambda: MOVE)
+        episode = recorder.end(success=True)
+    assert (episode.outcome, episode.success) == (Outcome.ASSISTED, True)
+    assert (episode.actions[:, 0] == 0.5).sum() == 2 and len(episode) == 21
 
 
 def test_frames_and_reused_buffers(tmp_path):
@@ -118,7 +165,7 @@ def test_beside_a_handoff_a_rescue_is_never_the_policys_success(tmp_path, told):
     commands = iter([None, None, None, Command(Request.TAKE_OVER, [0.5] * 6), Command(Request.HAND_BACK)])
     operator = SimpleNamespace(poll=lambda situation: next(commands))
     guard = Guard(TimerScorer(), 2)
-    with Recorder(tmp_path, guard=guard) as recorder:
+    with Recorder(tmp_path, guard=guard, space=LIBERO) as recorder:
         handoff = Handoff(guard, operator, recorder=recorder if told else None)
         recorder.start(task="a")
         executed = []
@@ -145,7 +192,7 @@ def test_a_mistake_is_named_and_loses_nothing(tmp_path):
             (lambda: recorder.add(MOVE[1:]), r"shape \(7,\)"),
             (lambda: recorder.add(MOVE, joints=[1]), r"joints must have shape \(2,\)"),
             (lambda: recorder.add(MOVE, image=np.zeros((3, 8, 8))), "uint8"),
-            (lambda: recorder.end(success=None), "True or False"),
+            (lambda: recorder.end(success="yes"), "True, False or None"),
             (lambda: Recorder(tmp_path), "Another vla-guard"),
         ):
             with pytest.raises(InputError, match=cause):

@@ -11,14 +11,15 @@ from PIL import Image
 from scripts.synthetic import make_dataset
 from vla_guard import Guard, calibrate, evaluate
 from vla_guard.cli.playing import summarise
-from vla_guard.core.step import read_step
+from vla_guard.core.step import Chunk, read_step
 from vla_guard.episodes import Dataset, Outcome, Scene
-from vla_guard.episodes.log import EpisodeLog
+from vla_guard.episodes.pictures import to_jpeg
 from vla_guard.episodes.run_folder import RunFolder
 from vla_guard.evaluation.reasons import kind_of_reason
 from vla_guard.evaluation.report import media
-from vla_guard.handoff import Supervisor
 from vla_guard.scoring import TimerScorer
+from vla_guard.supervisor import Supervisor
+from vla_guard.supervisor.log import EpisodeLog
 
 HOSTILE = "</script><script>document.title = 'ran'</script><img src=x> $^$"
 LIMIT = 80
@@ -31,16 +32,17 @@ def guard():
 
 def play(guard, episode, left_alone, frames=False):
     """`episode` as it would have been recorded under `guard`. A frame's grey level is twice its step."""
-    log = EpisodeLog(episode.task, scored=True, left_alone=left_alone)
-    supervisor = Supervisor(guard.copy(), "log" if left_alone else "stop")
-    supervisor.reset(episode.task, log=log)
+    supervisor = Supervisor(guard.copy())
+    supervisor.reset(episode.task, left_alone=left_alone)
     for step, action in enumerate(episode.actions):
         if frames:
-            log.observe({}, np.full((32, 32, 3), 2 * step, dtype=np.uint8))
+            supervisor.observe({}, to_jpeg(np.full((32, 32, 3), 2 * step, dtype=np.uint8)))
         supervisor.poll()
-        if supervisor.decide(read_step(action)) is None:
+        if supervisor.decide(Chunk([read_step(action)])) is None:
             break
-    played = log.finish(f"episode{episode.name}", episode.success)
+    played = replace(
+        supervisor.end(episode.success and not supervisor.log.stopped), name=f"episode{episode.name}"
+    )
     return replace(played, step_limit=LIMIT, seconds=len(played) / 10)
 
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from scripts.synthetic import make_dataset
-from vla_guard import InputError, read_episodes
+from vla_guard import AlarmKind, InputError, read_episodes
 from vla_guard.episodes import Episode, Outcome, Scene
 from vla_guard.episodes.episode_file import read_episode
 from vla_guard.episodes.record import Alarm
@@ -33,6 +33,7 @@ def test_every_field_survives(tmp_path):
             "features": np.eye(steps, 300),
         },
         waiting=np.arange(steps) == 5,
+        retrying=np.arange(steps) == 6,
         ending="aborted",
         seconds=1.5,
         left_alone=False,
@@ -42,7 +43,7 @@ def test_every_field_survives(tmp_path):
         proposed=np.full((steps, 7), np.nan),
         intervention=np.arange(steps) > 4,
         frames=[b"jpeg"] * steps,
-        alarms=[Alarm(4, np.inf, 1.0, "why", [0.0] * 7)],
+        alarms=[Alarm(4, np.inf, 1.0, "why", [0.0] * 7, AlarmKind.FAULT, [1.0] * 7, {"force": [2.0]})],
     )
     write(tmp_path, full)
     read = read_episode(tmp_path / "episodes" / "0.parquet", frames=True)
@@ -78,6 +79,6 @@ def test_a_damaged_or_newer_run_is_named(tmp_path):
     (tmp_path / "episodes" / "0.parquet").write_bytes(b"PAR1")
     with pytest.raises(InputError, match=r"0\.parquet is damaged"):
         read_episodes(tmp_path)
-    (tmp_path / "run.json").write_text(json.dumps({"format": 3}))
+    (tmp_path / "run.json").write_text(json.dumps({"format": 4}))
     with pytest.raises(InputError, match="Upgrade"):
         read_episodes(tmp_path)

@@ -46,7 +46,7 @@ def test_with_no_guard_a_nan_still_pauses_and_only_untouched_attempts_are_labels
         "success",
         "assisted",
         "assisted",
-        "crashed",
+        "stopped",
     ]
     assert data.labelled() == data.episodes[:1]
 
@@ -55,6 +55,6 @@ def test_the_space_must_fit_the_robot():
     assert space_for_robot(SO_NAMES, POSE, "so_follower", None) == SO101
     with pytest.raises(InputError, match=r"strategy\.space"):
         space_for_robot(SO_NAMES, POSE, "my_arm", None)
-    for other in (LIBERO, ActionSpace(SO_NAMES), ActionSpace(SO_NAMES[::-1], absolute=True)):
+    for other in (LIBERO, ActionSpace(SO_NAMES, absolute=False), ActionSpace(SO_NAMES[::-1], absolute=True)):
         with pytest.raises(InputError, match="in that order"):
             space_for_robot(SO_NAMES, POSE, "so_follower", other)

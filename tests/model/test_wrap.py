@@ -1,9 +1,12 @@
 """No action of a wrapped model gets past its guard or its recorder."""
 
+import copy
+import pickle
+
 import numpy as np
 import pytest
 
-from vla_guard import BRIDGE, Guard, InputError, Recorder, read_episodes, to_executed
+from vla_guard import BRIDGE, Guard, InputError, Recorder, read_episodes
 from vla_guard.handoff import Control, Handoff, ScriptedOperator
 from vla_guard.openvla.stock import StockOpenVLA
 from vla_guard.scoring import TimerScorer
@@ -24,6 +27,10 @@ def guard():
         lambda policy, inputs: policy.predict_with_entropy(**inputs),
         lambda policy, inputs: policy.train(False).predict_action(**inputs),
         lambda policy, inputs: policy.requires_grad_(False).to("cpu").predict_action(**inputs),
+        lambda policy, inputs: copy.deepcopy(policy).predict_action(**inputs),
+        lambda policy, inputs: copy.copy(policy).predict_action(**inputs),
+        lambda policy, inputs: next(policy.modules()).predict_action(**inputs),
+        lambda policy, inputs: dict(policy.named_modules())[""].predict_action(**inputs),
     ],
 )
 def test_every_way_to_an_action_is_judged(model, guard, inputs, predict):
@@ -48,16 +55,16 @@ def test_what_cannot_be_judged_is_refused(model, guard, inputs):
         guard.wrap(model).decode(inputs["input_ids"].tolist(), inputs["pixel_values"])
     with pytest.raises(InputError, match=r"generate\(\) would give actions"):
         guard.wrap(StockOpenVLA(model)).generate(**inputs, max_new_tokens=7)
+    with pytest.raises(InputError, match="cannot be pickled"):
+        pickle.dumps(guard.wrap(model))
     assert guard.wrap(model).get_action_dim() == 7
     guard.wrap(model).predict_action(**inputs)
     assert not guard.verdict.alarm
 
 
-@pytest.mark.parametrize(
-    ("change", "passes"), [(to_executed, True), (np.float32, True), (np.negative, False)]
-)
+@pytest.mark.parametrize(("change", "passes"), [(np.array, True), (np.float32, True), (np.negative, False)])
 def test_a_handoff_executes_only_the_action_that_was_judged(model, guard, inputs, change, passes):
-    policy, handoff = guard.wrap(model), Handoff(guard, ScriptedOperator())
+    policy, handoff = guard.wrap(model), Handoff(guard, ScriptedOperator(), space="openvla")
     handoff.step(lambda: change(policy.predict_action(**inputs)))
     assert (handoff.control is Control.AUTONOMOUS, guard.verdict.step) == (passes, 0)
 

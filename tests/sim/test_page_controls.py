@@ -27,7 +27,7 @@ from tests.sim.pages import (
     until,
 )
 from vla_guard import ActionSpace, Guard
-from vla_guard.core.space import LIBERO
+from vla_guard.core.presets import LIBERO
 from vla_guard.handoff import Control, Handoff
 
 ARM = [f"joint{number}" for number in range(1, 8)] + ["grip"]

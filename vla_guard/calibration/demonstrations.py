@@ -3,14 +3,14 @@
 import numpy as np
 
 from vla_guard.core.errors import InputError
-from vla_guard.core.space import ActionSpace
+from vla_guard.core.space import ActionSpace, default_space
 from vla_guard.core.step import Trajectory
 from vla_guard.episodes import Data, as_dataset
 
 
 def read_demonstrations(data: Data, space: ActionSpace) -> list[Trajectory]:
     """The successful episodes of `data`, whose actions must move the arm as those of `space` do."""
-    dataset = as_dataset(data, None if space.assumed else space, outcomes="success")
+    dataset = as_dataset(data, None if space == default_space(space.dof) else space, outcomes="success")
     if not dataset.action_space.moves_like(space):
         raise InputError(
             f"The demonstrations' actions, {dataset.action_space}, are not of the rollouts' kind, {space}."

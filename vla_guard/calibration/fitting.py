@@ -106,7 +106,7 @@ def calibrate(
         notes += notes_on_threshold(chosen.rule, rate)
     reads_entropy = any(rule.scorer.needs_entropy for rule in rules)
     provenance = describe_calibration(dataset, records, chosen.name, rate, reads_entropy)
-    guard = Guard.from_rules(rules, space=records.space, provenance=provenance)
+    guard = Guard.from_rules(rules, space=dataset.space, provenance=provenance)
     return Calibration(guard, chosen, candidates, notes)
 
 

@@ -1,4 +1,4 @@
-"""Actions as LIBERO executes them: six moves, then the gripper, -1 open and +1 closed.
+"""Actions as LIBERO executes them: six deltas, then the gripper, -1 open and +1 closed.
 
 The scores read every gripper on that scale. `ActionSpace` describes any other arm.
 """
@@ -19,7 +19,14 @@ def axis_names(dof: int) -> tuple[str, ...]:
 
 
 def to_executed(action: Any) -> Array:
-    """A copy of OpenVLA's output, shape (..., 7), with its gripper (1 open, 0 closed) as LIBERO takes it."""
+    """Convert OpenVLA's output to the action that LIBERO executes.
+
+    Args:
+        action: Shape (..., 7), with the gripper last: 1 open, 0 closed.
+
+    Returns:
+        A copy, with the gripper -1 open and +1 closed.
+    """
     is_tensor = hasattr(action, "detach")
     executed = np.array(action.tolist() if is_tensor else action, dtype=np.float64)
     executed[..., -1] = np.sign(0.5 - executed[..., -1])

@@ -1,7 +1,7 @@
-"""Whether live actions are written as the calibration's were.
+"""Whether live actions are in the same units as the calibration's.
 
-In other units, or with the gripper the other way round, most successes would alarm, each for a reason
-that is not true. These checks name the real cause, and look only for what no success ever did.
+In other units most successes would alarm, each for a reason that is not true.
+These checks name the real cause, and look only for what no success ever did.
 """
 
 from collections.abc import Collection, Sequence
@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from vla_guard.core.actions import Array
+from vla_guard.core.actions import CLOSED, OPEN, Array
 from vla_guard.core.space import ActionSpace
 from vla_guard.core.step import ARM_STATE, Signals, Vector
 
@@ -62,15 +62,35 @@ class ActionProfile:
             largest_state=dict(sorted(largest_state.items())),
         )
 
+    def out_of_range(self, space: ActionSpace, action: Vector) -> str | None:
+        """How `action` is far beyond anything in calibration, if it is."""
+        for axis, name, (lowest, highest) in zip(space.gripper_axes, space.grippers, self.grips):
+            # A gripper that calibration never saw close may still do so.
+            lowest, highest = min(lowest, OPEN), max(highest, CLOSED)
+            if not lowest - GRIP_MARGIN <= space.standard_grip(name, action[axis]) <= highest + GRIP_MARGIN:
+                opened, closed = space.grippers[name]
+                return (
+                    f"the {name} command is {action[axis]:g}, unlike any in calibration, "
+                    f"where {opened:g} is open and {closed:g} is closed; {_CONVERT}"
+                )
+        size = max([abs(action[axis]) for axis in space.motion_axes], default=0.0)
+        if size > TOO_LARGE * self.largest_motion > 0:
+            return (
+                f"a motion command is {size:.3g} and calibration's largest was {self.largest_motion:.3g}, "
+                f"so the units seem to differ; {_CONVERT}"
+            )
+        return None
+
 
 class MismatchCheck:
     """Follows one episode, and says when it plainly does not fit `profile`.
 
     Args:
         signals: The signals that the guard reads. The units of others do not matter.
+        from_start: False after a hand-back, when the steps to come are no episode's opening.
     """
 
-    def __init__(self, profile: ActionProfile, signals: Collection[str]) -> None:
+    def __init__(self, profile: ActionProfile, signals: Collection[str], from_start: bool = True) -> None:
         self._profile = profile
         self._state_limits = {
             name: TOO_LARGE * largest
@@ -79,44 +99,25 @@ class MismatchCheck:
         }
         self._first_step = True
         # None once the gripper's width has been checked, or cannot be.
-        self._steps_open: int | None = 0 if "gripper_width" in self._state_limits else None
+        self._steps_open: int | None = 0 if from_start and "gripper_width" in self._state_limits else None
         # None once a command has shown that the motion is large enough.
-        self._small_commands: set[tuple[float, ...]] | None = set()
+        self._small_commands: set[tuple[float, ...]] | None = set() if from_start else None
 
     def advance(self, space: ActionSpace, action: Vector, standard: Vector, signals: Signals) -> str | None:
         """The mismatch, if this step shows one. `standard` is `action` as the scores read it."""
-        mismatch = self._check_grips(space, action, standard) or self._check_motion(space, action)
+        mismatch = self._profile.out_of_range(space, action) or self._check_opening(space, action)
         if self._first_step:
             self._first_step = False
             mismatch = mismatch or self._check_state(signals)
         return mismatch or self._check_width(space, standard, signals)
 
-    def _check_grips(self, space: ActionSpace, action: Vector, standard: Vector) -> str | None:
-        ranges = self._profile.first_grips if self._first_step else self._profile.grips
-        for axis, (lowest, highest) in zip(space.gripper_axes, ranges):
-            if not self._first_step:
-                # A gripper that calibration never saw close may still do so.
-                lowest, highest = min(lowest, -1.0), max(highest, 1.0)
-            if not lowest - GRIP_MARGIN <= standard[axis] <= highest + GRIP_MARGIN:
-                name = space.names[axis]
-                opened, closed = space.grippers[name]
-                return (
-                    f"the {name} command is {action[axis]:g}{' at the start' * self._first_step}, unlike "
-                    f"any in calibration, where {opened:g} is open and {closed:g} is closed; {_CONVERT}"
-                )
-        return None
-
-    def _check_motion(self, space: ActionSpace, action: Vector) -> str | None:
+    def _check_opening(self, space: ActionSpace, action: Vector) -> str | None:
+        """Whether an episode's first commands are all far smaller than calibration's."""
+        if self._small_commands is None:
+            return None
         profile = self._profile
         motion = [action[axis] for axis in space.motion_axes]
         size = max(map(abs, motion), default=0.0)
-        if size > TOO_LARGE * profile.largest_motion > 0:
-            return (
-                f"a motion command is {size:.3g} and calibration's largest was {profile.largest_motion:.3g}, "
-                f"so the units seem to differ; {_CONVERT}"
-            )
-        if self._small_commands is None:
-            return None
         if size * TOO_SMALL >= profile.least_opening:
             self._small_commands = None
             return None

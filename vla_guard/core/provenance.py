@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
+from typing import Literal
 
 import numpy as np
 
@@ -52,8 +53,8 @@ class Provenance:
 
     Attributes:
         dof: The number of axes in an action.
-        successes: How many the guard was calibrated on.
-        failures: Likewise.
+        successes: How many successes the guard was calibrated on.
+        failures: How many failures it was calibrated on.
         method: The name of the score that was chosen.
         false_alarms: The bound on the share of successes that alarm. None if the threshold bounds nothing.
         suites: The benchmark suites of the episodes, where known.
@@ -64,6 +65,8 @@ class Provenance:
         control_rate: Steps a second, where known.
         signal_sizes: How many numbers each recorded signal has.
         profile: The extremes of the actions, by which other units are recognised.
+        gripper_open: For a guard of format 1 or 2 that was calibrated on an undeclared gripper of 0s
+            and 1s, which of the two it reads as open.
         episodes: Fingerprints, by which evaluation spots a guard scored on its own episodes.
     """
 
@@ -80,6 +83,7 @@ class Provenance:
     control_rate: float | None = None
     signal_sizes: dict[str, int] = field(default_factory=dict)
     profile: ActionProfile | None = None
+    gripper_open: Literal[0, 1] | None = None
     episodes: list[str] = field(default_factory=list)
 
     def check_rate(self, control_rate: float | None) -> None:

@@ -8,12 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from vla_guard.core.actions import AXES, CLOSED, OPEN, Array, axis_names
+from vla_guard.core.actions import CLOSED, OPEN, Array, axis_names
 from vla_guard.core.errors import InputError
+from vla_guard.core.step import Vector, check_signal_name
 
 MAX_DOF = 256
-# What OpenVLA's `predict_action` returns for an open gripper: the centre of its top bin. Closed is 0.
-OPENVLA_OPEN = 254 / 255
 
 # "open", "close" or a command in the gripper's own units. With several grippers, such values by name.
 Grip = float | str | Mapping[str, float | str]
@@ -26,7 +25,7 @@ class Gripper(NamedTuple):
     closed: float
 
     def standardise(self, command: Any) -> Any:
-        """A command, or an array of them, on the scale from -1 (open) to +1 (closed)."""
+        """A command, or an array of them, on the standard scale from -1 (open) to +1 (closed)."""
         middle = (self.open + self.closed) / 2
         return (command - middle) / (self.closed - middle)
 
@@ -41,11 +40,16 @@ class ActionSpace:
 
     Args:
         names: One for each axis, in the action's order.
-        absolute: True if the motion axes are targets (joint angles or a pose), False if they are moves.
-        moves: In an absolute space, the axes that are moves or speeds all the same, such as a base's wheels.
+        absolute: True if the motion axes are targets (joint angles or a pose). False if they are deltas
+            or velocities, so that zero moves nothing.
         grippers: For each gripper's axis, the commands `(open, closed)`. Values between them are allowed.
+        feedback: The signal that measures these axes, in the same order and units, such as "joints".
+            A paused arm of targets is held at that measurement.
+        moves: In an absolute space, the axes that are deltas or velocities, such as a base's wheels.
+        relative_grippers: The grippers whose command is a change, so that zero keeps the grip. Their
+            `(open, closed)` are the changes that open and close them fully, such as `(1, -1)`.
+        binary_grippers: The grippers that the robot opens or closes fully, whichever command is nearer.
         speeds: For each motion axis, how far an operator moves it in one step at full stick.
-        assumed: Set on the space that stands in when the user declared none.
 
     Example:
         >>> arm = ActionSpace(["pan", "lift", "jaw"], absolute=True, grippers={"jaw": (100, 0)})
@@ -59,107 +63,82 @@ class ActionSpace:
         self,
         names: Sequence[str],
         *,
-        absolute: bool = False,
-        moves: Sequence[str] = (),
+        absolute: bool,
         grippers: Mapping[str, Sequence[float]] | None = None,
+        feedback: str | None = None,
+        moves: Sequence[str] = (),
+        relative_grippers: Sequence[str] = (),
+        binary_grippers: Sequence[str] = (),
         speeds: Sequence[float] | None = None,
-        assumed: bool = False,
     ) -> None:
         self.names = _check_names(names)
         if not isinstance(absolute, bool):
-            raise InputError(f"absolute must be true or false, not {absolute!r}.")
+            raise InputError(f"absolute must be true (targets) or false (deltas), not {absolute!r}.")
         self.absolute = absolute
         self.grippers = _check_grippers(grippers or {}, self.names)
-        self.gripper_axes = [self.names.index(name) for name in self.grippers]
-        self.motion_axes = [axis for axis in range(self.dof) if axis not in self.gripper_axes]
-        self.moves = _check_moves(moves, [self.names[axis] for axis in self.motion_axes])
-        # Repeating a target holds its axis still, and so does a zero on any other motion axis.
-        self.target_axes = [a for a in self.motion_axes if absolute and self.names[a] not in self.moves]
-        self.speeds = None if speeds is None else _check_speeds(speeds, len(self.motion_axes))
-        self.assumed = assumed
+        if feedback is not None:
+            check_signal_name(str(feedback))
+        self.feedback = feedback
 
-    @classmethod
-    @lru_cache(maxsize=64)
-    def assume(cls, dof: int, gripper: tuple[float, float] = (OPEN, CLOSED)) -> "ActionSpace":
-        """The space of a user who declared none: relative moves, then one gripper."""
-        names = axis_names(dof)
-        return cls(names, grippers={names[-1]: gripper}, assumed=True)
+        motion_names = [name for name in self.names if name not in self.grippers]
+        self.moves = _check_subset("moves", moves, motion_names)
+        self.relative_grippers = _check_subset("relative_grippers", relative_grippers, list(self.grippers))
+        absolute_grippers = [name for name in self.grippers if name not in self.relative_grippers]
+        self.binary_grippers = _check_subset("binary_grippers", binary_grippers, absolute_grippers)
+        for name in self.relative_grippers:
+            if self.grippers[name].open != -self.grippers[name].closed:
+                raise InputError(f"The relative gripper {name!r} needs opposite changes, such as (1, -1).")
+        self.speeds = None if speeds is None else _check_speeds(speeds, len(motion_names))
 
-    @classmethod
-    def from_statistics(cls, statistics: Mapping[str, Any]) -> "ActionSpace":
-        """The space of what an OpenVLA checkpoint's `predict_action` returns.
-
-        Args:
-            statistics: The checkpoint's `norm_stats[unnorm_key]["action"]`.
-
-        Raises:
-            InputError: If the statistics leave open whether the actions are moves or targets.
-        """
-        low, high = np.array(statistics["q01"]), np.array(statistics["q99"])
-        gripper_axes = openvla_gripper_axes(statistics)
-        low_motion, high_motion = np.delete(low, gripper_axes), np.delete(high, gripper_axes)
-        # Moves go both ways about zero, and none is as large as a joint's range in radians.
-        both_ways = (low_motion <= 0).all() and (high_motion >= 0).all()
-        small = max(-low_motion.min(initial=0), high_motion.max(initial=0)) <= 1
-        if not (gripper_axes and both_ways and small):
-            raise InputError(
-                "These statistics do not show which axes are grippers, or whether the rest are moves or "
-                "targets. Declare the action space."
-            )
-        names = axis_names(len(low))
-        return cls(names, grippers={names[axis]: (1, 0) for axis in gripper_axes})
+        self.gripper_axes = self._axes(list(self.grippers))
+        self.motion_axes = self._axes(motion_names)
+        self.target_axes = self._axes([name for name in motion_names if absolute and name not in self.moves])
+        # The axes that keep their command. On all others, zero changes nothing.
+        self.latching_axes = sorted(self.target_axes + self._axes(absolute_grippers))
 
     @property
     def dof(self) -> int:
+        """The number of axes."""
         return len(self.names)
 
     def standardise(self, actions: Array) -> Array:
         """A whole episode's actions, shape (steps, dof), as the scores read them.
 
-        The axes keep their order. Motion is a move in the user's units, which for targets is the change
-        since the step before. Each gripper runs from -1 (open) to +1 (closed).
+        The axes keep their order. Motion is a delta in the user's units, which for targets is the change
+        since the step before. Each gripper runs from -1 (open) to +1 (closed). A relative gripper's
+        changes are added up, from open.
         """
         standard = np.array(actions, dtype=np.float64)
         if self.absolute:
             targets = standard[:, self.target_axes]
             standard[:, self.target_axes] = np.diff(targets, axis=0, prepend=targets[:1])
-        for axis, gripper in zip(self.gripper_axes, self.grippers.values()):
-            standard[:, axis] = self._standard_grip(gripper, standard[:, axis])
+        for axis, name in zip(self.gripper_axes, self.grippers):
+            grips = self.standard_grip(name, standard[:, axis])
+            if name in self.relative_grippers:
+                grips = np.clip(OPEN + 2 * np.cumsum(grips), OPEN, CLOSED)
+            standard[:, axis] = grips
         return standard
 
-    def standardise_step(self, action: list[float], previous: list[float] | None) -> list[float]:
-        """One row of `standardise`. `previous` is the action before, or None at an episode's start."""
-        standard = list(action)
-        for axis in self.target_axes:
-            standard[axis] -= (previous or action)[axis]
-        for axis, gripper in zip(self.gripper_axes, self.grippers.values()):
-            standard[axis] = self._standard_grip(gripper, action[axis])
-        return standard
+    def standard_grip(self, name: str, command: Any) -> Any:
+        """A command to the gripper `name`, or an array of them, from -1 (open) to +1 (close)."""
+        standard = self.grippers[name].standardise(command)
+        return 2.0 * (standard >= 0) - 1.0 if name in self.binary_grippers else standard
 
-    def hold(self, last: ArrayLike | None) -> Array | None:
-        """The action that keeps the arm where it is, and every grip as it is.
-
-        Args:
-            last: The last action executed, shape (dof,). None before an episode's first, when the
-                grippers are taken to be open.
-
-        Returns:
-            Shape (dof,). None for targets with no `last`, since any guess would move the arm.
-        """
-        if last is None:
-            return None if self.absolute else self.steer(np.zeros(self.dof), grip=self._all("open"))
-        return self.steer(last)
+    def hold(self, last: ArrayLike) -> Array:
+        """The action, shape (dof,), that changes nothing for an arm that has obeyed the action `last`."""
+        action = np.zeros(self.dof)
+        action[self.latching_axes] = np.asarray(last, dtype=np.float64)[self.latching_axes]
+        return action
 
     def steer(self, last: ArrayLike, motion: ArrayLike | None = None, grip: Grip | None = None) -> Array:
-        """The action that follows `last` when a person asks for `motion` and `grip`, and for nothing else.
+        """The action that follows `last` when an operator asks for `motion` and `grip`, and nothing else.
 
         Args:
             last: The last action executed, shape (dof,).
             motion: How far to move each motion axis, in its own units.
             grip: What to do with the gripper, or with several by name.
         """
-        action = np.array(last, dtype=np.float64)
-        action[[axis for axis in self.motion_axes if axis not in self.target_axes]] = 0
+        action = self.hold(last)
         if motion is not None:
             if np.shape(motion) != (len(self.motion_axes),):
                 raise InputError(
@@ -168,11 +147,12 @@ class ActionSpace:
                 )
             action[self.motion_axes] += np.asarray(motion, dtype=np.float64)
         for name, wish in self._by_name(grip).items():
-            action[self.names.index(name)] = self._grip_command(name, wish)
+            command = self._grip_command(name, wish)
+            action[self.names.index(name)] = command
         return action
 
     def closed(self, action: ArrayLike) -> dict[str, bool]:
-        """For each gripper, whether `action` has it nearer to closed than to open."""
+        """For each gripper, whether `action`, shape (dof,), has it nearer to closed than to open."""
         commands = np.asarray(action)[self.gripper_axes]
         grippers = zip(self.grippers.items(), commands)
         return {name: bool(gripper.standardise(command) > 0) for (name, gripper), command in grippers}
@@ -182,53 +162,41 @@ class ActionSpace:
         if not self.moves_like(source):
             raise InputError(f"Actions of one space, {source}, cannot be used in another, {self}.")
         converted = np.array(actions, dtype=np.float64)
-        for axis, ours, theirs in zip(self.gripper_axes, self.grippers.values(), source.grippers.values()):
+        for axis, ours, (name, theirs) in zip(
+            self.gripper_axes, self.grippers.values(), source.grippers.items()
+        ):
             if ours != theirs:
-                converted[:, axis] = ours.command(source._standard_grip(theirs, converted[:, axis]))
-        return converted
-
-    def from_openvla(self, action: ArrayLike, statistics: Mapping[str, Any]) -> Array:
-        """What `predict_action` returned, shape (dof,), with its two-valued grippers in this space's units.
-
-        Args:
-            statistics: The checkpoint's `norm_stats[unnorm_key]["action"]`. A gripper that they scale
-                is in the robot's units already, and is left as it is.
-        """
-        converted = np.array(action, dtype=np.float64)
-        two_valued = openvla_gripper_axes(statistics)
-        for axis, gripper in zip(self.gripper_axes, self.grippers.values()):
-            if axis in two_valued and math.isfinite(converted[axis]):
-                converted[axis] = gripper.open if converted[axis] > 0.5 else gripper.closed
+                converted[:, axis] = ours.command(source.standard_grip(name, converted[:, axis]))
         return converted
 
     def moves_like(self, other: "ActionSpace") -> bool:
-        """Whether the two differ in nothing but names, speeds and their grippers' units."""
+        """Whether each axis is of the same kind in both: a delta, a target or a gripper."""
         same_grippers = (self.dof, self.gripper_axes) == (other.dof, other.gripper_axes)
-        return same_grippers and (self.absolute, self.target_axes) == (other.absolute, other.target_axes)
+        return same_grippers and (self.absolute, self.latching_axes) == (other.absolute, other.latching_axes)
 
     def means_the_same(self, other: "ActionSpace") -> bool:
-        """Whether an action does the same in both."""
+        """Whether the two move alike, and their grippers have the same units too."""
         return self.moves_like(other) and list(self.grippers.values()) == list(other.grippers.values())
 
     def as_dict(self) -> dict[str, Any]:
         """The constructor's arguments as plain data, which is how files store a space."""
-        fields: dict[str, Any] = {
+        required = {
             "names": list(self.names),
             "absolute": self.absolute,
             "grippers": {name: list(gripper) for name, gripper in self.grippers.items()},
         }
-        if self.moves:
-            fields["moves"] = list(self.moves)
-        if self.speeds:
-            fields["speeds"] = list(self.speeds)
-        if self.assumed:
-            fields["assumed"] = True
-        return fields
+        optional = {
+            "feedback": self.feedback,
+            "moves": list(self.moves),
+            "relative_grippers": list(self.relative_grippers),
+            "binary_grippers": list(self.binary_grippers),
+            "speeds": list(self.speeds or ()),
+        }
+        return required | {name: value for name, value in optional.items() if value}
 
     def replace(self, **changes: Any) -> "ActionSpace":
-        """A declared space like this one, with other values for some of the constructor's arguments."""
-        arguments: dict[str, Any] = {**self.as_dict(), "assumed": False, **changes}
-        return ActionSpace(**arguments)
+        """A space like this one, with other values for some of the constructor's arguments."""
+        return ActionSpace(**(self.as_dict() | changes))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, ActionSpace) and self.as_dict() == other.as_dict()
@@ -237,19 +205,13 @@ class ActionSpace:
         return hash(self.names)
 
     def __repr__(self) -> str:
-        grippers = {name: tuple(gripper) for name, gripper in self.grippers.items()}
-        moves = f", moves={list(self.moves)}" if self.moves else ""
-        return f"ActionSpace({list(self.names)}, absolute={self.absolute}{moves}, grippers={grippers})"
+        arguments = self.as_dict()
+        names = arguments.pop("names")
+        arguments.pop("speeds", None)
+        return f"ActionSpace({names}, {', '.join(f'{name}={value!r}' for name, value in arguments.items())})"
 
-    def _standard_grip(self, gripper: Gripper, command: Any) -> Any:
-        standard = gripper.standardise(command)
-        # A gripper that was recognised by its 0s and 1s has only two states, and 0.996 is one of them.
-        if self.assumed and gripper.open != OPEN:
-            return 2.0 * (standard >= 0) - 1.0
-        return standard
-
-    def _all(self, wish: str) -> dict[str, str]:
-        return dict.fromkeys(self.grippers, wish)
+    def _axes(self, names: Sequence[str]) -> list[int]:
+        return [self.names.index(name) for name in names]
 
     def _by_name(self, grip: Grip | None) -> Mapping[str, float | str]:
         if grip is None:
@@ -271,14 +233,41 @@ class ActionSpace:
         return gripper.open if wish == "open" else gripper.closed
 
 
-def openvla_gripper_axes(statistics: Mapping[str, Any]) -> list[int]:
-    """The axes on which a checkpoint answers 1 for open and 0 for closed, as OpenVLA's data sets do."""
-    low, high = statistics["q01"], statistics["q99"]
-    if "mask" in statistics and not all(statistics["mask"]):
-        # Training leaves these axes unscaled, and does so to grippers and absolute axes alone.
-        unscaled = [axis for axis, scaled in enumerate(statistics["mask"]) if not scaled]
-        return [axis for axis in unscaled if low[axis] >= 0 and high[axis] <= 1]
-    return [len(low) - 1] if (low[-1], high[-1]) == (0, 1) else []
+class StepStandardiser:
+    """`ActionSpace.standardise`, for one episode's actions as they come."""
+
+    def __init__(self, space: ActionSpace) -> None:
+        self._space = space
+        self._previous: Vector | None = None
+        self._total_changes = dict.fromkeys(space.relative_grippers, 0.0)
+
+    def __call__(self, action: Vector) -> Vector:
+        space, standard = self._space, list(action)
+        for axis in space.target_axes:
+            standard[axis] -= (self._previous or action)[axis]
+        self._previous = action
+        for axis, name in zip(space.gripper_axes, space.grippers):
+            standard[axis] = space.standard_grip(name, action[axis])
+            if name in self._total_changes:
+                self._total_changes[name] += standard[axis]
+                standard[axis] = min(max(OPEN + 2 * self._total_changes[name], OPEN), CLOSED)
+        return standard
+
+
+@lru_cache(maxsize=64)
+def default_space(dof: int, gripper_open: float | None = None) -> ActionSpace:
+    """How the scores read actions that nobody declared: deltas, then one gripper, -1 when open.
+
+    It is never stored, and nothing holds or steers an arm by it.
+
+    Args:
+        gripper_open: As in `Provenance`.
+    """
+    names = axis_names(dof)
+    if gripper_open is None:
+        return ActionSpace(names, absolute=False, grippers={names[-1]: (OPEN, CLOSED)})
+    grippers = {names[-1]: (gripper_open, 1 - gripper_open)}
+    return ActionSpace(names, absolute=False, grippers=grippers, binary_grippers=names[-1:])
 
 
 def _check_names(names: Sequence[str]) -> tuple[str, ...]:
@@ -299,17 +288,19 @@ def _check_grippers(grippers: Mapping[str, Sequence[float]], names: tuple[str, .
         try:
             gripper = Gripper(*map(float, commands))
         except (TypeError, ValueError) as error:
-            raise InputError(f"The gripper {name!r} needs two numbers, (open, closed).") from error
+            raise InputError(
+                f"The gripper {name!r} needs two numbers, (open, closed), not {commands!r}."
+            ) from error
         if not 0 < abs(gripper.closed - gripper.open) < math.inf:
             raise InputError(f"The gripper {name!r} needs different, finite commands for open and closed.")
         checked[name] = gripper
     return {name: checked[name] for name in names if name in checked}
 
 
-def _check_moves(moves: Sequence[str], motion_names: list[str]) -> tuple[str, ...]:
-    if not isinstance(moves, list | tuple) or not all(name in motion_names for name in moves):
-        raise InputError(f"moves must be a list of some of the motion axes: {', '.join(motion_names)}.")
-    return tuple(name for name in motion_names if name in moves)
+def _check_subset(argument: str, chosen: Sequence[str], allowed: list[str]) -> tuple[str, ...]:
+    if not isinstance(chosen, list | tuple) or not all(name in allowed for name in chosen):
+        raise InputError(f"{argument} must be a list of some of the axes {allowed}, not {chosen!r}.")
+    return tuple(name for name in allowed if name in chosen)
 
 
 def _check_speeds(speeds: Sequence[float], motion_axes: int) -> tuple[float, ...]:
@@ -321,9 +312,3 @@ def _check_speeds(speeds: Sequence[float], motion_axes: int) -> tuple[float, ...
     if len(checked) != motion_axes or not all(0 < speed < math.inf for speed in checked):
         raise InputError(advice)
     return checked
-
-
-# robosuite's pose controller: 1 is 5 cm or half a radian.
-LIBERO = ActionSpace(AXES, grippers={"gripper": (OPEN, CLOSED)}, speeds=[0.4] * 3 + [0.15] * 3)
-# The WidowX of BridgeData V2: metres and radians.
-BRIDGE = ActionSpace(AXES, grippers={"gripper": (1, 0)}, speeds=[0.005] * 3 + [0.02] * 3)

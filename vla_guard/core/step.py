@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -24,8 +24,24 @@ LARGEST_VALUE = 1e12
 LOWEST_ENTROPY = -1e-4
 MAX_SIGNAL_SIZE = 65_536
 # These are columns of a recorded episode, or arguments of the calls that take signals.
-RESERVED_NAMES = ("action", "entropy", "proposed", "eef", "image", "layout", "fault", TARGET)
-_OTHER_COLUMNS = ("episode", "task", "success", "outcome", "suite", "step", "score", "frame", "waiting")
+RESERVED_NAMES = ("action", "entropy", "proposed", "eef", "image", "layout", "fault", "executed", TARGET)
+_OTHER_COLUMNS = (
+    "episode",
+    "task",
+    "success",
+    "outcome",
+    "suite",
+    "step",
+    "score",
+    "frame",
+    "waiting",
+    "retrying",
+)
+
+_ROWS_ADVICE = (
+    " For a chunk, say how many of its actions are executed, with chunk_steps or executed=."
+    " For a batch of environments, use guard.batch(size)."
+)
 
 # At the size of an action, lists are several times faster than arrays.
 Vector = list[float]
@@ -48,6 +64,18 @@ class Step(NamedTuple):
     signals: Signals
     fault: str | None = None
     model_output: Vector | None = None
+
+
+class Chunk(NamedTuple):
+    """One answer of a policy.
+
+    Attributes:
+        steps: The actions that the robot is to execute.
+        tail: The rest of the answer, which reaches the robot too.
+    """
+
+    steps: Sequence[Step]
+    tail: Sequence[Vector] = ()
 
 
 @dataclass(eq=False)
@@ -84,7 +112,7 @@ def read_step(
     """
     values = _read_array("action", action)
     if values.ndim != 1 or not values.size:
-        advice = " For chunks of actions, record and calibrate with chunk_steps." if values.ndim == 2 else ""
+        advice = _ROWS_ADVICE if values.ndim == 2 else ""
         raise InputError(f"action must have shape (axes,), not {values.shape}.{advice}")
     nats = None
     if entropy is not None:
@@ -98,17 +126,31 @@ def read_step(
 
 def read_chunk(
     chunk: ArrayLike, executed: int, entropy: ArrayLike | None, signals: Mapping[str, Any]
-) -> list[Step]:
-    """The first `executed` steps of a chunk of shape (actions, dof), which all share one measurement."""
+) -> Chunk:
+    """A chunk of shape (actions, dof). Its first `executed` actions are steps that share one measurement."""
     actions = _read_array("action", chunk)
-    if actions.ndim != 2 or len(actions) < executed:
+    if not isinstance(executed, int | np.integer) or executed < 1:
+        raise InputError(f"The number of actions executed must be a whole number above 0, not {executed!r}.")
+    if actions.ndim != 2 or len(actions) < executed or not actions.size:
         raise InputError(f"A chunk must have shape ({executed} or more, axes), not {actions.shape}.")
     entropies: Any = [None] * executed if entropy is None else _read_array("entropy", entropy)
     if entropy is not None and entropies.shape != actions.shape:
         raise InputError(f"entropy must have shape {actions.shape}, not {entropies.shape}.")
     # The whole chunk reaches the robot, so a NaN anywhere in it counts.
     fault = _fault(actions.ravel().tolist(), None)
-    return [read_step(action, nats, signals, fault) for action, nats in zip(actions[:executed], entropies)]
+    measured = read_signals(signals)
+    steps = [read_step(action, nats, None, fault) for action, nats in zip(actions[:executed], entropies)]
+    return Chunk([step._replace(signals=measured) for step in steps], actions[executed:].tolist())
+
+
+def read_actions(
+    action: ArrayLike, executed: int | None, entropy: ArrayLike | None, signals: Mapping[str, Any]
+) -> Chunk:
+    """One action of shape (dof,) or, if `executed` says how many of its actions count, a chunk."""
+    actions = _read_array("action", action)
+    if executed is not None and actions.ndim == 2:
+        return read_chunk(actions, executed, entropy, signals)
+    return Chunk([read_step(actions, entropy, signals)])
 
 
 def read_signals(signals: Mapping[str, Any]) -> Signals:

@@ -1,12 +1,26 @@
 """What a guard makes of a step."""
 
 import math
+from enum import Enum
 from typing import Any, NamedTuple
 
 from vla_guard.core.actions import Array
 
-# How the reason begins when a step could not be trusted or scored.
-FAULT = "fault:"
+
+class AlarmKind(str, Enum):
+    """What raised an alarm."""
+
+    # The step cannot be trusted or scored: a NaN, a fault of the model, a signal that stopped.
+    FAULT = "fault"
+    # The actions or the arm's state are in other units than the guard expects.
+    MISMATCH = "mismatch"
+    # A score passed its threshold, and names no particular sign of failure.
+    SCORE = "score"
+
+    @property
+    def is_fault(self) -> bool:
+        """Whether the trouble is with the step itself, and says nothing of how the task is going."""
+        return self in (AlarmKind.FAULT, AlarmKind.MISMATCH)
 
 
 class Verdict(NamedTuple):
@@ -16,10 +30,12 @@ class Verdict(NamedTuple):
         step: Counts from 0, and is -1 before an episode's first action.
         score: The risk, which rises as the episode goes wrong.
         threshold: The alarm is raised when the score is strictly above this.
-        alarm: Stays set until a reset or a person's hand-back.
-        reason: Why the alarm was raised, in an operator's words.
+        alarm: Stays set until a reset or a hand-back.
+        reason: Why the alarm was raised, in words for people.
         entropy: Nats for each axis, shape (dof,), if the step had them.
         familiar: False for a task that calibration never saw, which task-independent scores judge.
+        kind: What raised the alarm, for programs. None while there is no alarm.
+        finished: The policy has come to rest where this task's successes do. It is no claim of success.
     """
 
     step: int
@@ -29,12 +45,20 @@ class Verdict(NamedTuple):
     reason: str | None = None
     entropy: Array | None = None
     familiar: bool = True
+    kind: AlarmKind | None = None
+    finished: bool = False
+
+    @property
+    def is_fault(self) -> bool:
+        """Whether a step could not be trusted. Such an action must not be executed."""
+        return self.kind is not None and self.kind.is_fault
 
     def as_json(self) -> dict[str, Any]:
         """Plain data, with None for the infinities and NaNs that JSON lacks."""
         fields = self._asdict()
         fields["score"] = _finite(self.score)
         fields["threshold"] = _finite(self.threshold)
+        fields["kind"] = self.kind and self.kind.value
         if self.entropy is not None:
             fields["entropy"] = [_finite(nats) for nats in self.entropy.tolist()]
         return fields

@@ -3,11 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-import numpy as np
-
-from vla_guard.core.assumption import check_episodes, guess_space, is_zero_or_one
 from vla_guard.core.errors import InputError
-from vla_guard.core.space import ActionSpace
+from vla_guard.core.refutation import refute_episodes
+from vla_guard.core.space import ActionSpace, default_space
+from vla_guard.core.space_file import how_to_declare
 from vla_guard.core.step import Trajectory
 from vla_guard.episodes.record import Episode, settle_left_alone
 
@@ -34,31 +33,21 @@ class Dataset:
 
     @property
     def action_space(self) -> ActionSpace:
-        """`space` or, where there is none, the assumed one."""
+        """`space` or, where there is none, the default one."""
         if self.space:
             return self.space
         actions = [episode.actions for episode in self.episodes if len(episode)]
         if not actions:
             raise InputError("There are no finished episodes here.")
-        return guess_space(actions)
+        return default_space(actions[0].shape[1])
 
     def check_space(self) -> None:
         """Refuse actions that plainly are not what `action_space` says, before anything is fitted to them."""
         space = self.action_space
         actions = [episode.actions for episode in self.episodes if len(episode)]
-        if space.assumed:
-            check_episodes(actions)
-            return
-        commands = np.concatenate(actions)
-        for axis, (name, gripper) in zip(space.gripper_axes, space.grippers.items()):
-            # Half of its whole travel past either end is no overshoot.
-            too_far = np.abs(gripper.standardise(commands[:, axis])).max() > 2
-            unconverted = min(gripper) == -1 and is_zero_or_one(commands[:, axis]) and 0 in commands[:, axis]
-            if too_far or unconverted:
-                raise InputError(
-                    f"The gripper {name} runs from {commands[:, axis].min():g} to {commands[:, axis].max():g}"
-                    f", but the action space says {gripper.open:g} is open and {gripper.closed:g} is closed."
-                )
+        contradiction = refute_episodes(space, actions)
+        if contradiction:
+            raise InputError(f"{contradiction} {how_to_declare(space.names)}")
 
     def in_space(self, space: ActionSpace | None) -> "Dataset":
         """These episodes, declared to be in `space`. Recorded in another, their grippers are converted."""
@@ -67,7 +56,7 @@ class Dataset:
         for episode in self.episodes:
             if len(episode) and episode.dof != space.dof:
                 raise InputError(f"The action space has {space.dof} axes, and these episodes {episode.dof}.")
-        if self.space is None or self.space.assumed:
+        if self.space is None:
             return replace(self, space=space)
         return self.converted_to(space)
 

@@ -11,11 +11,12 @@ import pyarrow.parquet as pq
 from vla_guard.core.actions import Array
 from vla_guard.core.errors import InputError
 from vla_guard.core.files import write_atomically
+from vla_guard.core.verdict import AlarmKind
 from vla_guard.episodes.record import Alarm, Episode, Outcome, Scene
 from vla_guard.episodes.signal_columns import columns_for, find_signals
 
-# Format 2 only adds to format 1, so one reader opens both.
-FORMAT = 2
+# Each format only adds to the one before, so one reader opens them all.
+FORMAT = 3
 # Parquet spends about half a kilobyte on each column, so a wider signal goes into one column of lists.
 MAX_SIGNAL_COLUMNS = 256
 _METADATA = b"vla_guard"
@@ -46,6 +47,7 @@ def write_episode(episode: Episode, path: Path) -> None:
         "score": episode.scores,
         "intervention": episode.intervention,
         "waiting": episode.waiting,
+        "retrying": episode.retrying,
         "frame": episode.frames,
     }
     columns |= {name: values for name, values in optional.items() if values is not None}
@@ -83,6 +85,12 @@ def check_format(version: Any, path: Path) -> None:
         raise InputError(f"{path} has format {version!r}; this vla-guard reads {FORMAT}. Upgrade it.")
 
 
+def _alarm(fields: dict[str, Any]) -> Alarm:
+    # Formats 1 and 2 stored no kind, and marked a fault in its reason.
+    kind = fields.get("kind") or ("fault" if fields["reason"].startswith("fault:") else "score")
+    return Alarm(**(fields | {"kind": AlarmKind(kind)}))
+
+
 def _episode(about: dict[str, Any], table: pa.Table) -> Episode:
     columns = dict(zip(table.column_names, table.columns))
 
@@ -115,8 +123,9 @@ def _episode(about: dict[str, Any], table: pa.Table) -> Episode:
         proposed=numbered("proposed"),
         intervention=single("intervention"),
         waiting=single("waiting"),
+        retrying=single("retrying"),
         frames=columns["frame"].to_pylist() if "frame" in columns else None,
-        alarms=[Alarm(**alarm) for alarm in about["alarms"]],
+        alarms=[_alarm(alarm) for alarm in about["alarms"]],
         error=about["error"],
         ending=about.get("ending"),
         seconds=about.get("seconds"),

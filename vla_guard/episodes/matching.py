@@ -2,8 +2,6 @@
 
 from dataclasses import replace
 
-import numpy as np
-
 from vla_guard.core.errors import InputError
 from vla_guard.core.profile import MismatchCheck
 from vla_guard.core.provenance import SAFE_ENTROPY_DIFFERS
@@ -53,18 +51,9 @@ def rule_for(guard: Guard, trajectory: Trajectory) -> Rule:
 
 
 def _in_guards_space(dataset: Dataset, guard: Guard) -> Dataset:
-    space = dataset.action_space
-    if guard.space is None:
-        if guard.provenance and not space.moves_like(ActionSpace.assume(space.dof)):
-            raise InputError(f"The guard takes relative moves and one gripper, and these are of {space}.")
+    if guard.space is None and guard.provenance is None:
         return dataset
-    # Undeclared actions are the guard's own kind, unless their gripper shows how it is written.
-    if space.assumed and not space.moves_like(guard.space):
-        return dataset.in_space(guard.space)
-    grips = np.concatenate([episode.actions[:, -1] for episode in dataset.episodes if len(episode)])
-    if space == ActionSpace.assume(space.dof) and not np.any(grips == -1):
-        return dataset.in_space(guard.space)
-    return dataset.converted_to(guard.space)
+    return dataset.in_space(guard.scored_space(dataset.action_space.dof))
 
 
 def _check_inputs(dataset: Dataset, guard: Guard) -> None:

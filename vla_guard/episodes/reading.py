@@ -4,9 +4,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
-from vla_guard.core.actions import OPEN
 from vla_guard.core.errors import InputError
 from vla_guard.core.provenance import SAFE_ENTROPY_DIFFERS
 from vla_guard.core.space import ActionSpace
@@ -14,7 +11,7 @@ from vla_guard.core.space_file import SpaceLike, as_space
 from vla_guard.episodes.dataset import Dataset
 from vla_guard.episodes.lerobot import Outcomes, is_lerobot, read_lerobot
 from vla_guard.episodes.lerobot.outcomes import names_episodes
-from vla_guard.episodes.record import Outcome, has_entropy, settle_left_alone
+from vla_guard.episodes.record import INTERFERED, has_entropy, settle_left_alone
 from vla_guard.episodes.run_folder import RUN_FILE, read_run
 from vla_guard.episodes.safe import read_safe_folder
 from vla_guard.episodes.table import read_table
@@ -68,26 +65,12 @@ def _read(path: Path, space: ActionSpace | None, outcomes: Outcomes | None) -> D
 def _settled(data: Dataset, source: str | Path) -> Dataset:
     """Decide what only one recording as a whole can show, before it is joined with others."""
     for episode, left_alone in zip(data.episodes, settle_left_alone(data.episodes)):
-        episode.left_alone = left_alone and episode.outcome not in (Outcome.STOPPED, Outcome.ASSISTED)
+        episode.left_alone = left_alone and episode.outcome not in INTERFERED
         episode.source = Path(source)
     sizes = sorted({episode.dof for episode in data.episodes if len(episode)})
     if len(sizes) > 1:
         raise InputError(f"The episodes of {source} do not all have the same number of axes: {sizes}.")
-    if data.space is None and sizes:
-        data.space = data.action_space
-        data.notes += [f"{source}: {note}" for note in _notes_on_gripper(data, data.space)]
     return data
-
-
-def _notes_on_gripper(data: Dataset, space: ActionSpace) -> list[str]:
-    (gripper,) = space.grippers.values()
-    if gripper.open != OPEN:
-        return [f"the gripper is given as 0/1, and {gripper.open:g} was read as open."]
-    grips = [episode.actions[:, -1] for episode in data.episodes if len(episode)]
-    begins_closed = np.mean([commands[0] == 1 for commands in grips]) > 0.9
-    if begins_closed and any(OPEN in commands for commands in grips):
-        return ["episodes begin with the gripper at +1, which was read as closed. --space can say otherwise."]
-    return []
 
 
 def _join(parts: list[Dataset]) -> Dataset:
@@ -96,9 +79,9 @@ def _join(parts: list[Dataset]) -> Dataset:
     if len({space.dof for space in spaces}) > 1:
         sizes = sorted({space.dof for space in spaces})
         raise InputError(f"These episodes do not all have the same number of axes: {sizes}.")
-    space = next((space for space in spaces if not space.assumed), spaces[0] if spaces else None)
+    space = spaces[0] if spaces else None
     if space:
-        parts = [part.converted_to(space) if part.space else part for part in parts]
+        parts = [part.in_space(space) for part in parts]
 
     with_entropy = [part for part in parts if has_entropy(part.unaided())]
     if len({part.entropy_from_safe for part in with_entropy}) > 1:

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum
 from functools import cached_property
 from pathlib import Path
@@ -16,6 +16,7 @@ from vla_guard.core.provenance import ModelIdentity
 from vla_guard.core.space import ActionSpace
 from vla_guard.core.step import TARGET, Signals, Trajectory
 from vla_guard.core.tasks import task_key
+from vla_guard.core.verdict import AlarmKind
 
 # A fingerprint rounds actions onto this grid. Its lines miss the round numbers that files are full of,
 # so a trip through float32 or a spreadsheet moves no action across one.
@@ -29,7 +30,15 @@ class Outcome(str, Enum):
     FAILURE = "failure"
     STOPPED = "stopped"
     ASSISTED = "assisted"
+    RETRIED = "retried"
     CRASHED = "crashed"
+    # It ran to its end with no help, and nobody has said yet whether it succeeded.
+    UNLABELLED = "unlabelled"
+
+
+_OUTCOME_OF_LABEL = {True: Outcome.SUCCESS, False: Outcome.FAILURE, None: Outcome.UNLABELLED}
+# A guard, a person or a retry changed the course of these.
+INTERFERED = (Outcome.STOPPED, Outcome.ASSISTED, Outcome.RETRIED)
 
 
 class Scene(NamedTuple):
@@ -46,13 +55,16 @@ class Scene(NamedTuple):
 
 
 class Alarm(NamedTuple):
-    """An alarm, with the action that the policy proposed at that step."""
+    """An alarm, with the step that raised it, which a stopped episode has no row for."""
 
     step: int
     score: float
     threshold: float
     reason: str
     action: list[float]
+    kind: AlarmKind = AlarmKind.SCORE
+    entropy: list[float] | None = None
+    signals: dict[str, list[float]] | None = None
 
 
 @dataclass(eq=False)
@@ -63,7 +75,7 @@ class Episode:
         name: Unique within its data set.
         task: The instruction.
         outcome: How it ended.
-        success: Whether the task was done, with help or without.
+        success: Whether the task was done, with help or without. None until somebody says.
         actions: As executed, in the user's units, shape (steps, dof).
         entropy: Nats, shape (steps, dof).
         signals: What was measured before each action, each of shape (steps, size).
@@ -73,6 +85,7 @@ class Episode:
         proposed: With handoff, the policy's actions, shape (steps, dof).
         intervention: With handoff, where the policy did not have control, shape (steps,).
         waiting: The part of those steps in which nobody steered and the arm held still.
+        retrying: The part of those steps in which a retry backed the arm off.
         frames: The camera's image at each step, as JPEG.
         alarms: Every one that was raised.
         error: What crashed it.
@@ -88,7 +101,7 @@ class Episode:
     name: str | int
     task: str
     outcome: Outcome
-    success: bool
+    success: bool | None
     actions: Array
     entropy: Array | None = None
     signals: Signals = field(default_factory=dict)
@@ -98,6 +111,7 @@ class Episode:
     proposed: Array | None = None
     intervention: Array | None = None
     waiting: Array | None = None
+    retrying: Array | None = None
     frames: list[bytes] | None = None
     alarms: list[Alarm] = field(default_factory=list)
     error: str | None = None
@@ -125,6 +139,28 @@ class Episode:
         """Whether the policy alone took it to a success or a failure."""
         return self.outcome in (Outcome.SUCCESS, Outcome.FAILURE) and len(self) > 0
 
+    @property
+    def steered(self) -> bool:
+        """Whether a person had control at any step. Waiting for one does not count, nor does a retry."""
+        if self.intervention is None:
+            return False
+        by_person = self.intervention.copy()
+        for flags in (self.waiting, self.retrying):
+            if flags is not None:
+                by_person &= ~flags
+        return bool(by_person.any())
+
+    def labelled(self, success: bool | None) -> "Episode":
+        """This episode with another label. One that was stopped, helped or retried keeps that outcome.
+
+        Args:
+            success: Whether the task was done, or None to take the label off.
+        """
+        outcome = self.outcome
+        if outcome in _OUTCOME_OF_LABEL.values():
+            outcome = _OUTCOME_OF_LABEL[success]
+        return replace(self, outcome=outcome, success=success)
+
     @cached_property
     def key(self) -> str:
         return task_key(self.task)
@@ -149,7 +185,7 @@ class Episode:
         if space.absolute:
             signals[TARGET] = self.actions
         entropy = self.entropy if has_entropy([self]) else None
-        return Trajectory(self.key, self.success, space.standardise(self.actions), entropy, signals)
+        return Trajectory(self.key, bool(self.success), space.standardise(self.actions), entropy, signals)
 
 
 def has_entropy(episodes: Sequence[Episode]) -> bool:
@@ -168,7 +204,7 @@ def settle_left_alone(episodes: Sequence[Episode]) -> list[bool]:
     Where a guard cut some episodes short, it would have cut the others too had they scored higher.
     """
     undecided = [episode for episode in episodes if episode.left_alone is None]
-    interfered = any(episode.outcome in (Outcome.STOPPED, Outcome.ASSISTED) for episode in undecided)
+    interfered = any(episode.outcome in INTERFERED for episode in undecided)
     return [not interfered if episode.left_alone is None else episode.left_alone for episode in episodes]
 
 

@@ -2,6 +2,7 @@
 
 import json
 import platform
+from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -11,15 +12,18 @@ from pydantic import BaseModel, PositiveFloat, ValidationError
 
 from vla_guard.core.errors import InputError
 from vla_guard.core.files import write_atomically
+from vla_guard.core.presets import LIBERO
 from vla_guard.core.provenance import ModelIdentity
-from vla_guard.core.space import LIBERO, ActionSpace
-from vla_guard.core.space_file import space_from_dict
-from vla_guard.core.verdict import FAULT
+from vla_guard.core.space import ActionSpace
+from vla_guard.core.space_file import stored_space
 from vla_guard.episodes.dataset import Dataset
 from vla_guard.episodes.episode_file import FORMAT, check_format, read_episode, write_episode
 from vla_guard.episodes.record import Episode, Outcome
+from vla_guard.guard import Guard
+from vla_guard.guard.file import has_rules
 
 RUN_FILE = "run.json"
+GUARD_FILE = "guard.yaml"
 # Steps a second, in LIBERO and in the demo's scene.
 SIMULATORS_RATE = 20.0
 LIBRARIES = ("vla-guard", "numpy", "torch", "transformers", "timm", "mujoco", "robosuite", "hf-libero")
@@ -72,19 +76,20 @@ class RunFolder:
                 raise InputError(f"{path} holds a run at {self._record.control_rate:g} steps a second.")
             self._record.control_rate = control_rate
         self._last_number: int | None = None
+        self._guard: Guard | None = None
         path.mkdir(parents=True, exist_ok=True)
         self._lock = FileLock(path / ".lock", timeout=0, thread_local=False)
 
     @property
     def space(self) -> ActionSpace | None:
-        return None if self._record.space is None else space_from_dict(self._record.space)
+        return stored_space(self._record.space)
 
     def set_space(self, space: ActionSpace) -> None:
         """Say what the actions mean. Another meaning than the folder has is refused."""
-        if self.space is None:
-            self._record.space = space.as_dict()
-        elif not self.space.means_the_same(space):
+        if self.space and not self.space.means_the_same(space):
             raise InputError(f"{self.path} records actions of {self.space}, not of {space}.")
+        if self.space is None or space.feedback:
+            self._record.space = space.as_dict()
 
     def set_chunk_steps(self, chunk_steps: int | None) -> None:
         """Say how many actions of each chunk are executed. Another number than the folder has is refused."""
@@ -99,6 +104,13 @@ class RunFolder:
         """Record that the episodes from here on are played on another simulator than the settings name."""
         if simulator not in self._record.resumed_on:
             self._record.resumed_on = [*self._record.resumed_on, simulator]
+
+    def set_guard(self, guard: Guard | None) -> None:
+        """Keep a copy of `guard`, by which `evaluate` judges the run. A folder holds one guard's episodes."""
+        file = self.path / GUARD_FILE
+        if guard and file.exists() and not has_rules(file, guard.rules):
+            raise InputError(f"{self.path} holds the episodes of another guard. Choose another folder.")
+        self._guard = guard
 
     def check_model(self, model: ModelIdentity) -> None:
         difference = self._record.model and self._record.model.difference(model)
@@ -150,6 +162,10 @@ class RunFolder:
         if self._record != self._written:
             write_atomically(self.path / RUN_FILE, self._record.model_dump_json(indent=2).encode())
             self._written = self._record.model_copy()
+        if self._guard and not (self.path / GUARD_FILE).exists():
+            # A user's own score may not be one that can be saved.
+            with suppress(InputError):
+                self._guard.save(self.path / GUARD_FILE)
         if video:
             write_atomically(self.path / "videos" / f"{episode.name}.mp4", video)
         write_episode(episode, self.path / "episodes" / f"{episode.name}.parquet")
@@ -161,13 +177,13 @@ def read_run(path: Path) -> Dataset:
     for episode in episodes:
         episode.model, episode.source = record.model, path
     crashed = sum(episode.outcome is Outcome.CRASHED for episode in episodes)
-    faulty = sum(any(alarm.reason.startswith(FAULT) for alarm in episode.alarms) for episode in episodes)
+    faulty = sum(any(alarm.kind.is_fault for alarm in episode.alarms) for episode in episodes)
     counts = {
         "crashed, and count as neither successes nor failures": crashed,
         "had a fault of the model, at which any guard alarms whatever its false-alarm rate": faulty,
     }
     notes = [f"{path}: {count} episodes {what}." for what, count in counts.items() if count]
-    space = None if record.space is None else space_from_dict(record.space)
+    space = stored_space(record.space)
     if space is None and any(episode.scene for episode in episodes):
         # Format 1 did not store the space, and its simulators all had this one.
         space = LIBERO

@@ -5,7 +5,6 @@ from collections import Counter, deque
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
-from vla_guard.core.verdict import FAULT
 from vla_guard.episodes.record import Episode, Outcome
 from vla_guard.guard import Guard
 from vla_guard.guard.rules import known_tasks
@@ -110,8 +109,7 @@ def as_recorded(guard: Guard, episodes: Iterable[Episode]) -> list[Seen]:
     return [
         Seen.of(guard, episode, bool(episode.alarms))
         for episode in episodes
-        if episode.outcome is not Outcome.CRASHED
-        and not any(alarm.reason.startswith(FAULT) for alarm in episode.alarms)
+        if episode.outcome is not Outcome.CRASHED and not any(alarm.kind.is_fault for alarm in episode.alarms)
     ]
 
 

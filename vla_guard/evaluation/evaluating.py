@@ -12,9 +12,9 @@ from vla_guard.core.files import check_replaceable, write_atomically
 from vla_guard.core.provenance import ModelIdentity
 from vla_guard.core.space_file import SpaceLike
 from vla_guard.episodes import Data, Dataset, Episode, Outcome, as_dataset
-from vla_guard.episodes.guard_copy import GUARD_FILE
 from vla_guard.episodes.matching import match_guard
 from vla_guard.episodes.record import settle_left_alone
+from vla_guard.episodes.run_folder import GUARD_FILE
 from vla_guard.evaluation.comparison import Comparison
 from vla_guard.evaluation.methods import GUARD
 from vla_guard.evaluation.one_guard import GuardCheck, raised_the_alarms

@@ -3,7 +3,6 @@
 import math
 from typing import Any
 
-from vla_guard.core.verdict import FAULT
 from vla_guard.episodes.dataset import Dataset
 from vla_guard.episodes.record import Episode
 from vla_guard.evaluation.comparison import Comparison
@@ -68,7 +67,7 @@ class GuardCheck:
 
 def raised_the_alarms(guard: Guard, episodes: list[Episode]) -> bool:
     """Whether there are recorded alarms, and all are at thresholds of `guard`'s, which no other shares."""
-    alarms = [alarm for episode in episodes for alarm in episode.alarms if not alarm.reason.startswith(FAULT)]
+    alarms = [alarm for episode in episodes for alarm in episode.alarms if not alarm.kind.is_fault]
     return bool(alarms) and all(
         any(math.isclose(threshold, rule.threshold) for rule in guard.rules)
         for threshold in {alarm.threshold for alarm in alarms}

@@ -14,14 +14,14 @@ from vla_guard.core.errors import InputError
 from vla_guard.core.files import check_replaceable, write_atomically
 from vla_guard.core.provenance import Provenance
 from vla_guard.core.space import ActionSpace
-from vla_guard.core.space_file import space_from_dict
+from vla_guard.core.space_file import stored_space
 from vla_guard.core.tasks import task_key
 from vla_guard.guard.rules import Rule
 from vla_guard.guard.schema import Format1File, GuardFile, RuleSection
 from vla_guard.scoring import WindowScorer
 from vla_guard.scoring.kinds import OwnScores, build_score, classes_in, describe_score
 
-FORMAT = 2
+FORMAT = 3
 MAX_BYTES, MAX_DEPTH, MAX_VALUES = 128 << 20, 16, 1_000_000
 CONFIGS = Path(__file__).parents[1] / "configs"
 READY_GUARDS = Path(__file__).parent / "ready"
@@ -72,12 +72,9 @@ def write_guard(contents: GuardContents, path: Path) -> None:
     if contents.provenance:
         content["calibrated_on"] = asdict(contents.provenance)
     content |= {**best, "alternatives": alternatives, "complete": True}
-    own_scores = [score for rule in contents.rules for score in classes_in(rule.scorer)]
     with _explaining(f"This guard cannot be saved as {path}"):
-        text = yaml.dump(
-            content, Dumper=_Dumper, sort_keys=False, default_flow_style=None, allow_unicode=True, width=110
-        ).encode()
-        _build(_parse(text), own_scores)
+        text = _dump(content)
+        _build(_parse(text), _score_classes(contents.rules))
     write_atomically(path, text)
 
 
@@ -92,6 +89,15 @@ def read_guard(path: Path, own_scores: OwnScores = ()) -> GuardContents:
         return _build(content, own_scores)
 
 
+def has_rules(path: Path, rules: Sequence[Rule]) -> bool:
+    """Whether the guard file at `path` holds the same scores and thresholds as `rules`."""
+    try:
+        stored = read_guard(path, _score_classes(rules)).rules
+    except InputError:
+        return False
+    return _dump([*map(_describe_rule, stored)]) == _dump([*map(_describe_rule, rules)])
+
+
 def read_config(name: str | Path) -> WindowScorer:
     """The paper's score with the parameters in a file, or with its Table A1 ones for a suite's name."""
     shipped = _shipped(CONFIGS)
@@ -103,6 +109,16 @@ def read_config(name: str | Path) -> WindowScorer:
     if type(scorer) is not WindowScorer:
         raise InputError(f"A config must hold the paper's score (kind: entropy), and {path} does not.")
     return scorer
+
+
+def _dump(content: object) -> bytes:
+    return yaml.dump(
+        content, Dumper=_Dumper, sort_keys=False, default_flow_style=None, allow_unicode=True, width=110
+    ).encode()
+
+
+def _score_classes(rules: Sequence[Rule]) -> OwnScores:
+    return [score for rule in rules for score in classes_in(rule.scorer)]
 
 
 def _shipped(folder: Path) -> dict[str, Path]:
@@ -132,7 +148,7 @@ def _build(content: dict[str, Any], own_scores: OwnScores) -> GuardContents:
     rules = [_build_rule(section, own_scores) for section in (file, *file.alternatives)]
     if all(rule.tasks is not None for rule in rules):
         raise InputError("It has no rule for tasks that it does not know")
-    space = None if file.space is None else space_from_dict(file.space)
+    space = stored_space(file.space)
     # Each scorer is started for each of its tasks, so that a gap shows now and not on the robot.
     scorers = [rule.scorer.for_task(task) for rule in rules for task in rule.tasks or [None]]
     sizes = {part.dof for part in (*scorers, space, file.calibrated_on) if part and part.dof is not None}

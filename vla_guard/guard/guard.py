@@ -1,25 +1,27 @@
-"""Step, to verdict, to callback."""
+"""The guard: from a step to a verdict, and from an alarm to the user's callback."""
 
 import math
 import threading
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, Protocol
+from weakref import WeakSet
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from vla_guard.core.assumption import LiveSpace
 from vla_guard.core.errors import InputError
 from vla_guard.core.provenance import ModelIdentity, Provenance
-from vla_guard.core.space import ActionSpace
+from vla_guard.core.refutation import refute_first_action
+from vla_guard.core.space import ActionSpace, default_space
 from vla_guard.core.space_file import SpaceLike, as_space
-from vla_guard.core.step import TARGET, Signals, Step, read_chunk, read_signals, read_step
+from vla_guard.core.step import TARGET, Chunk, Signals, Step, read_actions, read_signals
 from vla_guard.core.tasks import task_key
-from vla_guard.core.verdict import FAULT, Verdict
+from vla_guard.core.verdict import AlarmKind, Verdict
+from vla_guard.guard.batch import GuardBatch
 from vla_guard.guard.file import GuardContents, find_guard, read_guard, write_guard
-from vla_guard.guard.live_score import LiveScore
+from vla_guard.guard.live_score import Fault, LiveScore
 from vla_guard.guard.notices import Notices
 from vla_guard.guard.rules import Rule, choose_rule, known_tasks
 from vla_guard.policies.guarded import GuardedPolicy
@@ -28,10 +30,18 @@ from vla_guard.scoring.scorer import Scorer
 from vla_guard.scoring.timer import TimerScorer
 
 Callback = Callable[[Verdict], object]
-Judged = tuple[Step, Verdict]
 
-# An action that differs by more than a cast to half precision is another action.
-SAME_ACTION_TOLERANCE = 1e-3
+
+class Judged(NamedTuple):
+    """A step, with all the signals that the guard was given for it, and the verdict on it."""
+
+    step: Step
+    verdict: Verdict
+
+
+class Listener(Protocol):
+    def hear(self, judged: Sequence[Judged]) -> None:
+        """Called with each action or chunk that the guard has judged."""
 
 
 class Guard:
@@ -44,20 +54,22 @@ class Guard:
         scorer: The risk score.
         threshold: In the score's units. `vla_guard.calibrate` finds one.
         on_alarm: Called with the `Verdict`, once for each alarm and after it is set.
-        space: What the actions mean. Without one they are relative moves and one gripper, last.
+        space: What the actions mean. Without one they are read as deltas and one gripper, last.
         provenance: What the guard was calibrated on.
 
     Attributes:
         verdict: On the latest action.
         rules: The scores and thresholds, of which an episode's first step picks the first that fits.
         chunk_steps: For a policy that answers in chunks, how many actions of each are executed.
-        last_step: The latest step judged in this episode.
-        listener: Told of every judged step. A recorder beside the guard sets it.
-        interrupted: Whether a person has paused or steered this episode.
+        last_step: The latest step judged since the last `reset` or `resume`.
+        listeners: The supervisors that follow this guard.
+        interrupted: Whether the policy has been out of control in this episode.
+        faults_only: Whether this is the stand-in from `for_faults`.
+        calls_back_in_thread: Set where an arm must get its hold without waiting for `on_alarm`.
     """
 
     verdict: Verdict
-    _episode_space: LiveSpace | None
+    last_step: Step | None
 
     def __init__(
         self,
@@ -75,7 +87,9 @@ class Guard:
         self.space = as_space(space)
         self.provenance = provenance
         self.chunk_steps = provenance.chunk_steps if provenance else None
-        self.listener: Callable[[Step, Verdict], object] | None = None
+        self.listeners: WeakSet[Listener] = WeakSet()
+        self.faults_only = False
+        self.calls_back_in_thread = False
         self._notices = Notices()
         self._lock = threading.RLock()
         self.reset()
@@ -101,7 +115,9 @@ class Guard:
     @classmethod
     def for_faults(cls, space: ActionSpace | None = None) -> "Guard":
         """What stands in where there is no guard: it alarms only at a step that cannot be trusted."""
-        return cls(TimerScorer(), math.inf, space=space)
+        guard = cls(TimerScorer(), math.inf, space=space)
+        guard.faults_only = True
+        return guard
 
     @classmethod
     def load(cls, source: str | Path, on_alarm: Callback | None = None, *, scores: OwnScores = ()) -> "Guard":
@@ -116,15 +132,32 @@ class Guard:
         return cls.from_rules(rules, on_alarm, space=space, provenance=provenance)
 
     def save(self, path: str | Path) -> None:
-        """Write a guard file. Any other file that is there already is refused, not replaced."""
+        """Write a guard file.
+
+        Args:
+            path: New, or a guard file to replace. Any other file that is there already is refused.
+        """
         write_guard(GuardContents(self.rules, self.space, self.provenance), Path(path))
 
     def copy(self, on_alarm: Callback | None = None) -> "Guard":
-        """The same calibration with an episode, and a callback, of its own."""
+        """The same calibration for another robot, with an episode of its own.
+
+        Args:
+            on_alarm: The copy's callback.
+        """
         guard = self.from_rules(self.rules, on_alarm, space=self.space, provenance=self.provenance)
         guard.chunk_steps = self.chunk_steps
+        guard.faults_only = self.faults_only
         guard._notices = self._notices
         return guard
+
+    def batch(self, size: int) -> GuardBatch:
+        """Copies of this guard, with its callback, for environments that step together.
+
+        Args:
+            size: The number of environments.
+        """
+        return GuardBatch(self.copy(self.on_alarm) for _ in range(size))
 
     def wrap(self, model: Any, *, allow_other_model: bool = False) -> GuardedPolicy:
         """An OpenVLA `model` whose every action this guard judges before it is returned.
@@ -168,21 +201,33 @@ class Guard:
         """The number of axes that an action must have, or None for any."""
         return (self.space or self.provenance or self.scorer).dof
 
+    def scored_space(self, dof: int) -> ActionSpace:
+        """How the scores read actions of `dof` axes: in the declared space, or else in the default one."""
+        return self.space or default_space(dof, self.provenance.gripper_open if self.provenance else None)
+
     def declare_space(self, space: ActionSpace | None) -> None:
         """Read actions in `space`, which a handoff or a recorder beside this guard was given.
 
         Raises:
             InputError: If the guard was declared another space, or calibrated on other kinds of axes.
         """
-        if space is None or space.assumed:
+        if space is None:
             return
         own = self.space
-        if own is None and self.provenance:
-            own = ActionSpace.assume(self.provenance.dof)
-        # The scores read every gripper on one scale, so an assumed gripper's units may be put right.
-        if own and not (own.moves_like(space) if own.assumed else own.means_the_same(space)):
+        if own is None:
+            # The scores read every gripper on one scale, so only the kinds of the axes must agree.
+            if self.provenance and not space.moves_like(default_space(self.provenance.dof)):
+                raise InputError(
+                    f"The guard was calibrated on {self.provenance.dof - 1} deltas and one gripper, and not "
+                    f"on actions of {space}. Calibrate again with that space."
+                )
+            self.space = space
+        elif own.means_the_same(space):
+            self.space = space.replace(
+                speeds=space.speeds or own.speeds, feedback=space.feedback or own.feedback
+            )
+        else:
             raise InputError(f"The guard takes actions of {own}, and was given those of {space}.")
-        self.space = space
 
     def check_model(self, model: ModelIdentity) -> None:
         """Raise `InputError` if `model` plainly is not the one that the guard was calibrated on."""
@@ -206,20 +251,19 @@ class Guard:
         return choose_rule(self.rules, self.key_for(task), signals, has_entropy)
 
     def reset(self, task: str | None = None) -> None:
-        """Start an episode, and clear any alarm. `task` is its instruction."""
+        """Start an episode, and clear any alarm.
+
+        Args:
+            task: The episode's instruction.
+        """
         with self._lock:
             self._key = self.key_for(task)
             self.task = task
-            self.last_step: Step | None = None
             self.interrupted = False
-            self._score: LiveScore | None = None
-            self._episode_space = None
+            self._episode_dof: int | None = None
             self._observed: Signals = {}
-            # Judged by `update` or a wrapped model, and waiting for `confirm` to match them to what is sent.
-            self._unconfirmed: list[Judged] = []
-            self._policy_steps = 0
-            self._resumed = False
-            self.verdict = Verdict(-1, 0.0, self._expected_threshold(), familiar=self.knows(task))
+            self.verdict = Verdict(-1, 0.0, 0.0, familiar=self.knows(task))
+            self._start_scoring(policy_steps=0, resumed=False)
 
     def resume(self) -> None:
         """Clear the alarm after a person has steered, and score afresh from here.
@@ -227,11 +271,16 @@ class Guard:
         The detour has taken the arm off every recorded path, so a task-independent rule takes over.
         """
         with self._lock:
-            self._key = self._score = None
-            self._unconfirmed = []
-            self._resumed = self.interrupted = True
-            threshold = self._expected_threshold()
-            self.verdict = Verdict(self.verdict.step, 0.0, threshold, familiar=self.verdict.familiar)
+            self._key = None
+            self.interrupted = True
+            self._start_scoring(self._policy_steps, resumed=True)
+
+    def restart(self) -> None:
+        """Clear the alarm after a retry has backed off, and judge a fresh attempt at the same task."""
+        with self._lock:
+            self._key = self.key_for(self.task)
+            self.interrupted = True
+            self._start_scoring(policy_steps=0, resumed=False)
 
     def skip_to(self, step: int) -> None:
         """Give the next action the number `step`, since the steps before it were not all the policy's."""
@@ -251,101 +300,114 @@ class Guard:
             self._observed = self._observed | measured
 
     def update(
-        self, action: ArrayLike, entropy: ArrayLike | None = None, *, fault: str | None = None, **signals: Any
+        self,
+        action: ArrayLike,
+        entropy: ArrayLike | None = None,
+        *,
+        executed: int | None = None,
+        fault: str | None = None,
+        **signals: Any,
     ) -> Verdict:
-        """Judge the action that is about to be executed.
+        """Judge the action, or the chunk of actions, that is about to be executed.
 
         Args:
-            action: Shape (dof,), in the units of the guard's space. If `chunk_steps` is set it may be a
-                chunk of shape (actions, dof), whose first `chunk_steps` are judged before any is executed.
+            action: Shape (dof,), in the units of the guard's space, or a chunk of shape (actions, dof).
+                For a batch of environments, use `batch`.
             entropy: Nats, in the shape of `action`.
+            executed: How many actions of this chunk the robot will execute. It defaults to `chunk_steps`.
             fault: Why the step cannot be trusted, if you know of a reason. It raises the alarm.
             signals: As for `observe`.
-        """
-        if not self.chunk_steps or np.ndim(action) != 2:
-            return self.judge(read_step(action, entropy, signals, fault))
-        with self._lock:
-            signals, self._observed = self._observed | signals, {}
-        judged = []
-        for step in read_chunk(action, self.chunk_steps, entropy, signals):
-            self.judge(step._replace(fault=fault or step.fault))
-            judged += self._unconfirmed
-        self._unconfirmed = judged
-        return self.verdict
 
-    def judge(self, step: Step) -> Verdict:
-        """`update`, for a step that has been read already."""
+        Returns:
+            The verdict, which is also `guard.verdict`.
+        """
+        chunk = read_actions(action, self.chunk_steps if executed is None else executed, entropy, signals)
+        return self.judge(chunk, fault)
+
+    def judge(self, chunk: Chunk, fault: str | None = None) -> Verdict:
+        """`update`, for actions that have been read already."""
         with self._lock:
-            if self._observed:
-                step = step._replace(signals=self._observed | step.signals)
-            score, fault = self._advance(step)
+            dof = self._episode_dof or self.dof
+            if dof not in (None, len(chunk.steps[0].action)):
+                raise InputError(f"action must have shape ({dof},), not ({len(chunk.steps[0].action)},).")
+            fault = fault or self._tail_out_of_range(chunk)
+            had_alarm = self.verdict.alarm
+            judged = [self._judge_step(step, fault) for step in chunk.steps]
             self._observed = {}
-            self._policy_steps += 1
-            last = self.verdict
-            entropy = None if step.entropy is None else np.array(step.entropy)
-            verdict = Verdict(
-                last.step + 1, score, last.threshold, last.alarm, last.reason, entropy, last.familiar
-            )
-            raises_alarm = not last.alarm and (fault or score > last.threshold)
-            if raises_alarm:
-                verdict = verdict._replace(alarm=True, reason=self._reason(verdict, fault))
-            # Set before anyone is told, so that a callback which raises or hangs cannot lose the alarm.
-            self.verdict, self.last_step = verdict, step
-            self._unconfirmed = [(step, verdict)]
-            if self.listener:
-                self.listener(step, verdict)
-        if raises_alarm and self.on_alarm:
-            self.on_alarm(verdict)
+            verdict = self.verdict
+            if self.listeners:
+                for listener in self.listeners:
+                    listener.hear(judged)
+        # The alarm is set before anyone is told, so that a callback which raises or hangs cannot lose it.
+        if verdict.alarm and not had_alarm and self.on_alarm:
+            first_alarm = next(one.verdict for one in judged if one.verdict.alarm)
+            if self.calls_back_in_thread:
+                # Python prints the traceback of whatever a thread raises.
+                threading.Thread(target=self.on_alarm, args=(first_alarm,), daemon=True).start()
+            else:
+                self.on_alarm(first_alarm)
         return verdict
 
-    @property
-    def mismatch(self) -> str | None:
-        """How this episode has shown that it is not written as calibration's were, if it has."""
-        return self._score.mismatch if self._score else None
+    def _start_scoring(self, policy_steps: int, resumed: bool) -> None:
+        self._score: LiveScore | None = None
+        self._policy_steps = policy_steps
+        self._resumed = resumed
+        self.last_step = None
+        # The best rule's threshold stands until a step shows which rule its signals allow.
+        threshold = next(rule.threshold for rule in self.rules if rule.covers(self._key))
+        self.verdict = Verdict(self.verdict.step, 0.0, threshold, familiar=self.verdict.familiar)
 
-    @property
-    def awaits_confirmation(self) -> bool:
-        """Whether an action was judged, and has not been through `confirm`."""
-        return bool(self._unconfirmed)
+    def _tail_out_of_range(self, chunk: Chunk) -> str | None:
+        """A chunk's tail is not scored, but a client may execute more of it than it said."""
+        if not (chunk.tail and self.provenance and self.provenance.profile) or chunk.steps[0].fault:
+            return None
+        space, profile = self.scored_space(len(chunk.tail[0])), self.provenance.profile
+        if profile.out_of_range(space, chunk.steps[0].action):
+            # The whole chunk is in other units, which scoring its steps will say.
+            return None
+        causes = (profile.out_of_range(space, action) for action in chunk.tail)
+        return next((f"in the chunk's tail, {cause}" for cause in causes if cause), None)
 
-    def confirm(self, step: Step) -> Judged:
-        """The judgement of the very action that is about to be executed, which is made exactly once.
+    def _judge_step(self, step: Step, known_fault: str | None) -> Judged:
+        if self._observed or known_fault:
+            step = step._replace(signals=self._observed | step.signals, fault=known_fault or step.fault)
+        score, fault = self._advance(step)
+        self._policy_steps += 1
+        last = self.verdict
+        number, kind, reason = last.step + 1, last.kind, last.reason
+        # A fault outranks an earlier alarm of the score, which a loop may have chosen to run past.
+        if fault and not last.is_fault:
+            kind, reason = fault.kind, f"fault: {fault.cause}"
+        elif score > last.threshold and not last.alarm and self._score:
+            kind, reason = self._score.explain(number)
+            if not last.familiar:
+                reason += " (calibration never saw this task)"
+        entropy = None if step.entropy is None else np.array(step.entropy)
+        alarm = kind is not None
+        finished = self._score is not None and self._score.finished and not fault
+        self.verdict = Verdict(
+            number, score, last.threshold, alarm, reason, entropy, last.familiar, kind, finished
+        )
+        self.last_step = step
+        return Judged(step, self.verdict)
 
-        A wrapped model or `update` may have judged it already, alone or in a chunk. If they judged
-        another action, that is a fault.
-        """
-        with self._lock:
-            if self._unconfirmed:
-                judged, verdict = self._unconfirmed.pop(0)
-                if _is_same_action(step, judged):
-                    # An alarm anywhere in a chunk stops all of it.
-                    return judged, self.verdict if self.verdict.alarm else verdict
-                self.skip_to(self.verdict.step)
-                step = step._replace(fault=step.fault or "the action was changed after it was judged")
-        try:
-            verdict = self.judge(step)
-        finally:
-            self._unconfirmed = []
-        return self.last_step or step, verdict
+    def _advance(self, step: Step) -> tuple[float, Fault | None]:
+        if self._score is not None:
+            return self._score.advance(step)
+        if step.fault:
+            return math.inf, Fault(step.fault)
+        space = self.scored_space(len(step.action))
+        self._score = self._choose_score(step, space)
+        score, fault = self._score.advance(step)
+        # With neither a score nor a declared space, nothing is read into the actions.
+        if not self._resumed and (self.space or not self.faults_only):
+            contradiction = refute_first_action(space, step.action)
+            fault = Fault(contradiction, AlarmKind.MISMATCH) if contradiction else fault
+        return score, fault
 
-    def _expected_threshold(self) -> float:
-        """That of the task's best rule. It stands until a step shows which rule its signals allow."""
-        return next(rule.threshold for rule in self.rules if rule.covers(self._key))
-
-    def _advance(self, step: Step) -> tuple[float, str | None]:
-        dof = self._episode_space.space.dof if self._episode_space else self.dof
-        if dof not in (None, len(step.action)):
-            raise InputError(f"action must have shape ({dof},), not ({len(step.action)},).")
-        if self._score is None:
-            if step.fault:
-                return math.inf, step.fault
-            self._score = self._begin_scoring(step)
-        return self._score.advance(step)
-
-    def _begin_scoring(self, step: Step) -> LiveScore:
-        """Pick the rule by what this step gives."""
-        space = self._episode_space or LiveSpace(self.space or ActionSpace.assume(len(step.action)))
-        given = [*step.signals, TARGET] if space.space.absolute else list(step.signals)
+    def _choose_score(self, step: Step, space: ActionSpace) -> LiveScore:
+        """Pick the rule by what this first step gives."""
+        given = [*step.signals, TARGET] if space.absolute else list(step.signals)
         rule = choose_rule(self.rules, self._key, given, step.entropy is not None)
         scorer = rule.scorer.for_task(self._key)
         if self._resumed:
@@ -354,26 +416,12 @@ class Guard:
             self._notices.unfamiliar_task(self.task)
         self._notices.misspelt_signals(step.signals, self.signals)
         self.verdict = self.verdict._replace(threshold=rule.threshold)
-        self._episode_space = space
+        self._episode_dof = space.dof
         return LiveScore(scorer, space, self.provenance, from_start=not self._resumed)
 
-    def _reason(self, verdict: Verdict, fault: str | None) -> str:
-        if fault or self._score is None:
-            return f"{FAULT} {fault}"
-        reason = self._score.explain(verdict.step)
-        return reason if verdict.familiar else f"{reason} (calibration never saw this task)"
-
     def __getstate__(self) -> dict[str, Any]:
-        # A guard travels to a cluster's nodes, and neither a lock nor a recorder can.
-        return {**vars(self), "_lock": None, "listener": None}
+        # A guard travels to a cluster's nodes, and neither a lock nor a supervisor can.
+        return {**vars(self), "_lock": None, "listeners": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _lock=threading.RLock())
-
-
-def _is_same_action(step: Step, judged: Step) -> bool:
-    """A wrapped model's action counts with its gripper converted or as the model returned it."""
-    return any(
-        len(form) == len(step.action) and np.allclose(step.action, form, SAME_ACTION_TOLERANCE, atol=1e-6)
-        for form in (judged.action, judged.model_output or judged.action)
-    )
+        vars(self).update(state, _lock=threading.RLock(), listeners=WeakSet())

@@ -1,11 +1,11 @@
 """What a guard file may hold, in each format that has been released."""
 
+from dataclasses import replace
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, model_validator
 
 from vla_guard.core.provenance import Provenance
-from vla_guard.core.space import ActionSpace
 
 
 def _refuse_yes_and_no(value: Any) -> Any:
@@ -31,14 +31,23 @@ class RuleSection(_Section):
 
 
 class GuardFile(RuleSection):
-    """Format 2. The best rule stands at the top level, and the others follow in order."""
+    """Formats 2 and 3. The best rule stands at the top level, and the others follow in order."""
 
-    format: Literal[2]
+    format: Literal[2, 3]
     space: dict[str, Any] | None = None
     calibrated_on: Provenance | None = None
     alternatives: list[RuleSection] = []
     # The last line, by which a file that was cut short is recognised.
     complete: Literal[True]
+
+    @model_validator(mode="after")
+    def _keep_an_assumed_gripper(self) -> "GuardFile":
+        """Format 2 stored a space that nobody had declared. Only how it read a 0/1 gripper still matters."""
+        if self.space and self.space.get("assumed") and self.calibrated_on:
+            ((opened, _),) = self.space["grippers"].values()
+            if opened in (0, 1):
+                self.calibrated_on = replace(self.calibrated_on, gripper_open=1 if opened else 0)
+        return self
 
 
 class Format1Fallback(_Section):
@@ -73,9 +82,7 @@ class Format1File(_Section):
         if self.calibrated_on:
             provenance = dict(self.calibrated_on)
             provenance["entropy_from_safe"] = provenance.pop("safe_entropy", False)
-            open_value = provenance.pop("gripper_open", None)
+            if provenance.get("gripper_open") not in (0, 1):
+                provenance["gripper_open"] = None
             content["calibrated_on"] = provenance
-            if open_value in (0, 1):
-                space = ActionSpace.assume(provenance["dof"], (open_value, 1 - open_value))
-                content["space"] = space.as_dict()
         return GuardFile(format=2, complete=True, **content)

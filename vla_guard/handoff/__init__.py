@@ -1,10 +1,9 @@
-"""Passing the robot between the policy and a person."""
+"""Operators: who takes the arm after an alarm."""
 
-from vla_guard.handoff.control import Handoff
+from vla_guard.handoff.handoff import Handoff
 from vla_guard.handoff.notify import Notifier
-from vla_guard.handoff.operator import Command, Control, Operator, Request, Situation
 from vla_guard.handoff.scripted import ScriptedOperator
-from vla_guard.handoff.supervisor import Supervisor
+from vla_guard.supervisor import Command, Control, Operator, Request, Situation
 
 __all__ = [
     "Command",
@@ -15,5 +14,4 @@ __all__ = [
     "Request",
     "ScriptedOperator",
     "Situation",
-    "Supervisor",
 ]

@@ -6,11 +6,11 @@ from typing import Any
 
 from starlette.applications import Starlette
 
-from vla_guard.handoff.operator import Command, Situation
 from vla_guard.handoff.page import REFRESH, OperatorPage
 from vla_guard.handoff.switchboard import Switchboard
 from vla_guard.handoff.web import listen, server_for
 from vla_guard.scoring.scorer import positive
+from vla_guard.supervisor.operator import Command, Situation
 
 # Seconds for the last update to reach the pages before the server goes.
 FAREWELL = 8 * REFRESH

@@ -3,8 +3,8 @@
 import numpy as np
 
 from vla_guard.core.actions import CLOSED, OPEN, Array
-from vla_guard.handoff.layout import Grasp, Layout
-from vla_guard.handoff.operator import Command, Control, Request, Situation
+from vla_guard.core.layout import Grasp, Layout
+from vla_guard.supervisor.operator import Command, Control, Request, Situation
 
 # Command per metre and per radian of error.
 MOVE_GAIN, TURN_GAIN = 22.0, 1.0

@@ -3,7 +3,8 @@
 import numpy as np
 
 from vla_guard.core.actions import Array
-from vla_guard.core.space import LIBERO, ActionSpace
+from vla_guard.core.presets import LIBERO
+from vla_guard.core.space import ActionSpace
 
 # A person at full stick moves at this share of the policy's fastest move.
 SHARE_OF_FASTEST = 0.5

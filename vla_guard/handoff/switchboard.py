@@ -12,9 +12,9 @@ from numpy.typing import ArrayLike
 
 from vla_guard.core.actions import Array
 from vla_guard.core.verdict import Verdict
-from vla_guard.handoff.operator import Command, Control, Request, Situation
 from vla_guard.handoff.speeds import operator_speeds
 from vla_guard.handoff.sticks import Sticks
+from vla_guard.supervisor.operator import Command, Control, Request, Situation
 
 SCORES_SHOWN, ENDINGS_SHOWN = 400, 8
 # A page answers several times a second. After this many seconds, nobody is behind it.

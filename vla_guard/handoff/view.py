@@ -7,17 +7,17 @@ import numpy as np
 
 from vla_guard.core.space import ActionSpace
 from vla_guard.episodes.pictures import to_jpeg
-from vla_guard.handoff.control import NOBODY_ANSWERED, NOTHING_TO_HOLD
-from vla_guard.handoff.operator import Control
 from vla_guard.handoff.speeds import is_pose
 from vla_guard.handoff.switchboard import Picture, Switchboard
+from vla_guard.supervisor.control import NOBODY_ANSWERED
+from vla_guard.supervisor.operator import Control
 
 # The keyboard and a gamepad each drive this many axes at a time.
 AXES_AT_ONCE = 6
 # A larger picture is thinned out, since the page shows no more and the link would lag.
 LARGEST_SIDE = 800
 # An episode that runs, or that ended with no person having seen to it.
-_UNATTENDED = (None, NOBODY_ANSWERED, NOTHING_TO_HOLD)
+_UNATTENDED = (None, NOBODY_ANSWERED)
 
 
 def summary(board: Switchboard, page: object) -> dict[str, Any]:

@@ -8,12 +8,12 @@ import numpy as np
 from vla_guard.core.actions import Array
 from vla_guard.core.errors import InputError
 from vla_guard.core.space import ActionSpace
-from vla_guard.core.step import Signals, read_step
-from vla_guard.episodes import Recorder
+from vla_guard.core.step import Chunk, Signals, read_step
 from vla_guard.episodes.lerobot.action_space import find_space, space_as_yaml
 from vla_guard.episodes.lerobot.axes import Axes
 from vla_guard.guard import Guard
 from vla_guard.handoff import Command, Control, Handoff, Request, Situation
+from vla_guard.supervisor import Recorder
 
 
 class LeaderArm:
@@ -81,7 +81,7 @@ class Attempts:
             self._handoff.reset(self._task, last_action=pose)
             self.under_way = True
         if self._poll() is Control.AUTONOMOUS:
-            self._handoff.decide(read_step(action))
+            self._handoff.decide(Chunk([read_step(action)]))
         return self._handoff.control is Control.AUTONOMOUS
 
     def correct(self, action: Array) -> None:

@@ -9,7 +9,7 @@ from vla_guard.core.actions import Array
 from vla_guard.core.errors import InputError, needs_extra
 from vla_guard.core.provenance import ModelIdentity
 from vla_guard.core.space import ActionSpace
-from vla_guard.core.step import Step
+from vla_guard.core.step import Chunk
 from vla_guard.policies.identity import action_statistics, identify, output_head
 from vla_guard.policies.steps import step_from
 from vla_guard.policies.tokens import Prediction
@@ -18,27 +18,28 @@ from vla_guard.policies.tokens import Prediction
 class GuardLike(Protocol):
     """What a wrapped model needs of a `Guard`."""
 
-    space: ActionSpace | None
-
     @property
     def signals(self) -> set[str]: ...
 
+    def scored_space(self, dof: int) -> ActionSpace: ...
+
     def check_model(self, model: ModelIdentity) -> None: ...
 
-    def judge(self, step: Step) -> object: ...
+    def judge(self, chunk: Chunk) -> object: ...
 
 
 class RecorderLike(Protocol):
     """What a wrapped model needs of a `Recorder`."""
 
-    space: ActionSpace | None
     features: bool
+
+    def scored_space(self, dof: int) -> ActionSpace: ...
 
     def follow(self, guard: Any) -> None: ...
 
     def set_model(self, model: ModelIdentity) -> None: ...
 
-    def add_step(self, step: Step) -> None: ...
+    def add_chunk(self, chunk: Chunk) -> None: ...
 
 
 class GuardedPolicy:
@@ -118,6 +119,19 @@ class GuardedPolicy:
         self._guard = self._recorder = None
         return self._model
 
+    def __deepcopy__(self, memo: dict[int, Any]) -> "GuardedPolicy":
+        """A copy of the model, under the same guard and recorder: the caller reads no other's verdict."""
+        return self._around(copy.deepcopy(self._model, memo))
+
+    def __copy__(self) -> "GuardedPolicy":
+        return self._around(self._model)
+
+    def __reduce__(self) -> NoReturn:
+        raise InputError(
+            "A wrapped model cannot be pickled, since nobody would read its guard's verdicts. "
+            "Pickle the model that detach() returns, and wrap it where it is loaded."
+        )
+
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
@@ -139,15 +153,15 @@ class GuardedPolicy:
         return guard_reads_them or (self._recorder is not None and self._recorder.features)
 
     def _pass_on(self, prediction: Prediction, unnorm_key: str | None) -> None:
-        owner = self._recorder or self._guard
+        owner = self._guard or self._recorder
         if owner is None:
             return
-        space = owner.space or (self._guard.space if self._guard else None)
-        step = step_from(prediction, action_statistics(self._model, unnorm_key), space)
+        space = owner.scored_space(len(prediction.action))
+        chunk = Chunk([step_from(prediction, action_statistics(self._model, unnorm_key), space)])
         if self._guard:
-            self._guard.judge(step)
+            self._guard.judge(chunk)
         if self._recorder:
-            self._recorder.add_step(step)
+            self._recorder.add_chunk(chunk)
 
     def _check_model(self, unnorm_key: str | None) -> None:
         if unnorm_key in self._checked_keys:
@@ -175,15 +189,20 @@ class GuardedPolicy:
         return forwarded
 
     def _kept_wrapped(self, found: Any) -> Any:
-        """`policy.eval()`, `policy.to(device)` and PEFT's `policy.base_model` all hand out the model."""
+        """`policy.eval()`, `policy.named_modules()` and PEFT's `policy.base_model` all hand out the model."""
         if found is self._model:
             return self
-        if not hasattr(found, "predict_action"):
-            return found
-        inner = copy.copy(self)
-        inner._model = found
-        inner._reader = _reader_for(found)
-        return inner
+        if inspect.isgenerator(found):
+            return (self._kept_wrapped(item) for item in found)
+        if type(found) is tuple:
+            return tuple(map(self._kept_wrapped, found))
+        return self._around(found) if hasattr(found, "predict_action") else found
+
+    def _around(self, model: Any) -> "GuardedPolicy":
+        """`model`, under this policy's guard and recorder."""
+        policy = object.__new__(GuardedPolicy)
+        vars(policy).update(vars(self), _model=model, _reader=_reader_for(model))
+        return policy
 
 
 def _reader_for(model: Any) -> Any:

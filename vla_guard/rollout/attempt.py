@@ -2,20 +2,18 @@
 
 from dataclasses import replace
 
-import numpy as np
-
-from vla_guard.core.actions import Array
-from vla_guard.core.space import LIBERO
-from vla_guard.core.step import Step
-from vla_guard.episodes.log import EpisodeLog
+from vla_guard.core.actions import OPEN, Array, hold_still
+from vla_guard.core.presets import LIBERO
+from vla_guard.core.step import Chunk, Step
 from vla_guard.episodes.pictures import to_jpeg
 from vla_guard.episodes.record import Episode
 from vla_guard.guard import Guard
-from vla_guard.handoff import Control, Handoff, Operator, ScriptedOperator, Situation, Supervisor
+from vla_guard.handoff import ScriptedOperator
 from vla_guard.rollout.plan import Job, Plan
 from vla_guard.rollout.video import VideoFrame
 from vla_guard.sim.interface import Observation
 from vla_guard.sim.suites import SUITES
+from vla_guard.supervisor import Control, Operator, Situation, Supervisor
 
 # A person's steps do not count against the suite's limit, up to this many: ten minutes.
 LIVE_EXTRA_STEPS = 12_000
@@ -45,14 +43,13 @@ class Attempt:
         self.guard = plan.guard.copy(plan.guard.on_alarm) if plan.guard else Guard.for_faults()
         self.guard.declare_space(LIBERO)
         left_alone = plan.leaves_alone(job)
-        self._supervisor: Supervisor
-        if plan.on_alarm == "handoff" and not left_alone:
-            self._supervisor = Handoff(self.guard, operator or ScriptedOperator(), plan.operator_timeout)
-        else:
-            self._supervisor = Supervisor(self.guard, "log" if left_alone else "stop")
-        self._log = EpisodeLog(task, scored=plan.guard is not None, left_alone=left_alone)
-        # The guard knows a task as its calibration data worded it.
-        self._supervisor.reset(job.recorded.task if job.recorded else task, log=self._log)
+        hands_off = plan.on_alarm == "handoff" and not left_alone
+        operator = (operator or ScriptedOperator()) if hands_off else None
+        self._supervisor = Supervisor(self.guard, operator, plan.operator_timeout)
+        self._episode: Episode | None = None
+        self._supervisor.begin_record(task, left_alone)
+        # The guard knows a task as its calibration data worded it. Every scene begins with the hand open.
+        self._supervisor.reset(job.recorded.task if job.recorded else task, last_action=hold_still(OPEN))
 
     def __len__(self) -> int:
         return self._supervisor.steps
@@ -70,15 +67,11 @@ class Attempt:
     def situation(self) -> Situation:
         return self._supervisor.situation()._replace(image=self.observation.view)
 
-    def cut_short(self, ending: str) -> None:
-        """End the episode here, as stopped, for the reason `ending`."""
-        self._log.stop(ending)
-
     def wants_policy(self) -> bool:
         """Take the operator's commands, and say whether the policy has control."""
         seen = self.observation
-        if self._plan.frames:
-            self._log.observe({}, seen.image)
+        if self._plan.frames and seen.image is not None:
+            self._supervisor.observe({}, to_jpeg(seen.image))
         return self._supervisor.poll(seen.view, seen.layout, **seen.signals) is Control.AUTONOMOUS
 
     def decide(self, step: Step | None) -> Array | None:
@@ -87,11 +80,8 @@ class Attempt:
             # A recording has run out of actions.
             return None
         self.proposals += step is not None
-        action = self._supervisor.decide(step)
-        executed = step is not None and self.control is Control.AUTONOMOUS
-        if step and executed and self._plan.checkpoint and np.isnan(step.entropy or 0).any():
-            self._log.take_back(len(self) - 1)
-            raise ArithmeticError("the model's logits are NaN")
+        actions = self._supervisor.decide(Chunk([step]) if step else None)
+        action = None if actions is None else actions[0]
         self._assisted_steps += self.control in (Control.PAUSED, Control.HUMAN)
         self._film(len(self) - (action is not None))
         return action
@@ -104,10 +94,23 @@ class Attempt:
             return False
         return True
 
-    def episode(self, error: str | None = None) -> Episode:
-        """The record so far. `error` says what crashed it, if anything did."""
-        episode = self._log.finish(self.job.name, self.observation.success, error)
-        episode = replace(episode, scene=self.job.scene, suite=self.job.scene.suite, step_limit=self._limit)
+    def episode(self, error: str | None = None, ending: str | None = None) -> Episode:
+        """End the episode, if it is not ended yet, and return its record.
+
+        Args:
+            error: What crashed it, if anything did.
+            ending: Why it is cut short, if it is.
+        """
+        if self._episode is None:
+            if ending:
+                self._supervisor.abort(ending)
+            self._episode = self._placed(self._supervisor.end(self.observation.success, error=error))
+        return self._episode
+
+    def _placed(self, episode: Episode) -> Episode:
+        """`episode` with its name and scene."""
+        scene = self.job.scene
+        episode = replace(episode, name=self.job.name, scene=scene, suite=scene.suite, step_limit=self._limit)
         recorded = self.job.recorded
         if recorded and episode.unaided:
             # A replay does not turn what a guard or a person did into the policy's own outcome.
@@ -121,7 +124,7 @@ class Attempt:
         status = self.control.value
         if self.observation.success:
             status = "success"
-        elif self._log.stopped:
+        elif self.control is Control.ABORTED:
             status = "stopped"
         verdict = self.guard.verdict if self._plan.guard else None
         self.video_frames.append(VideoFrame(to_jpeg(self.observation.view), self.task, step, status, verdict))

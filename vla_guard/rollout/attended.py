@@ -6,12 +6,13 @@ from collections.abc import Generator
 from contextlib import closing
 from typing import TYPE_CHECKING
 
+from vla_guard.core.hangup import exit_on_hangup
 from vla_guard.episodes.record import Episode, Outcome, Scene
-from vla_guard.handoff.attendance import was_steered, was_unattended
 from vla_guard.rollout.attempt import Attempt
 from vla_guard.rollout.listener import RunListener
 from vla_guard.rollout.plan import Job, Plan, Result
 from vla_guard.rollout.playing import play
+from vla_guard.supervisor.control import NOBODY_ANSWERED
 
 if TYPE_CHECKING:
     from vla_guard.handoff.browser import BrowserOperator
@@ -19,6 +20,11 @@ if TYPE_CHECKING:
 # Seconds for which an episode's ending stays on the page before the next begins.
 ENDING_SHOWN = 2.0
 INTERRUPTED = "interrupted"
+
+
+def was_unattended(episode: Episode) -> bool:
+    """Whether the episode needed a person and none came, so that it is to be played again."""
+    return episode.ending == NOBODY_ANSWERED and not episode.steered
 
 
 class AttendedRun:
@@ -40,6 +46,7 @@ class AttendedRun:
 
     def results(self) -> Generator[Result, None, None]:
         """Each episode as it ends. The waiting comes afterwards, once the caller has saved it."""
+        exit_on_hangup()
         with closing(play(self._jobs, self._plan, self._operator, self._watch, self._take_job)) as played:
             try:
                 for result in played:
@@ -50,9 +57,9 @@ class AttendedRun:
                     self._board.end(self._how_it_ended(result.episode))
                     yield result
                     self._wait_after(result.episode)
-            except KeyboardInterrupt:
-                if self._attempt is not None and was_steered(self._attempt.episode()):
-                    self._attempt.cut_short(INTERRUPTED)
+            except (KeyboardInterrupt, SystemExit):
+                # Any other episode is played again when the run is resumed.
+                if self._attempt is not None and self._attempt.episode(ending=INTERRUPTED).steered:
                     yield Result(self._attempt.episode())
                 raise
 
@@ -96,5 +103,5 @@ class AttendedRun:
         if episode.outcome is Outcome.CRASHED:
             return "crashed"
         if episode.success:
-            return "success with help" if was_steered(episode) else "success"
+            return "success with help" if episode.steered else "success"
         return episode.ending or ("out of steps" if self._board.steps_left == 0 else "failure")

@@ -120,11 +120,7 @@ class Loop:
             self._execute(slot, attempt, steps.get(attempt))
 
     def _execute(self, slot: _Slot, attempt: Attempt, step: Step | None) -> None:
-        try:
-            action = attempt.decide(step)
-        except ArithmeticError as error:
-            self._crash(slot, "policy", error)
-            return
+        action = attempt.decide(step)
         if self.watch:
             self.watch(attempt)
         if action is None:

@@ -9,8 +9,8 @@ from vla_guard.core.errors import InputError
 from vla_guard.core.provenance import ModelIdentity
 from vla_guard.episodes.record import Episode, Scene
 from vla_guard.guard import Guard
-from vla_guard.handoff.control import DEFAULT_TIMEOUT
 from vla_guard.sim.interface import SensorRequest
+from vla_guard.supervisor.supervisor import DEFAULT_TIMEOUT
 
 
 class Job(NamedTuple):

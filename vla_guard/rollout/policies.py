@@ -4,8 +4,8 @@ from typing import Any, Protocol
 from weakref import WeakKeyDictionary
 
 from vla_guard import openvla
+from vla_guard.core.presets import LIBERO
 from vla_guard.core.provenance import ModelIdentity
-from vla_guard.core.space import LIBERO
 from vla_guard.core.step import Step, read_step
 from vla_guard.policies.identity import identify
 from vla_guard.policies.steps import step_from

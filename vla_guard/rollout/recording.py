@@ -6,13 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from vla_guard.core.errors import InputError, SetupError, needs_extra
-from vla_guard.core.space import LIBERO
-from vla_guard.episodes.guard_copy import keep_guard
+from vla_guard.core.presets import LIBERO
 from vla_guard.episodes.record import Episode
 from vla_guard.episodes.run_folder import RunFolder
 from vla_guard.evaluation.drift import DriftCheck
-from vla_guard.handoff.attendance import was_unattended
-from vla_guard.rollout.attended import AttendedRun
+from vla_guard.rollout.attended import AttendedRun, was_unattended
 from vla_guard.rollout.listener import RunListener
 from vla_guard.rollout.mujoco_setup import check_resumable, current_setup, recorded_setup
 from vla_guard.rollout.plan import Job, Plan, Result
@@ -49,6 +47,8 @@ def play_and_record(
         raise InputError("--video and --frames need --out, the folder to keep them in.")
     with ExitStack() as stack:
         folder = stack.enter_context(_open_folder(out, settings, plan, any_mujoco, listener)) if out else None
+        if folder:
+            folder.set_guard(plan.guard)
         finished = folder.finished() if folder else {}
         done = {name: episode for name, episode in finished.items() if not was_unattended(episode)}
         waiting = [job for job in jobs if str(job.name) not in done]
@@ -66,7 +66,6 @@ def play_and_record(
             model = model or recorded_models.get(episode.name)
             if folder:
                 folder.write(episode, model, video)
-                keep_guard(plan.guard, folder)
             episode.frames, episode.model = None, model
             if was_unattended(episode):
                 continue

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from vla_guard.core.errors import InputError
-from vla_guard.core.space import LIBERO
+from vla_guard.core.presets import LIBERO
 from vla_guard.core.space_file import SpaceLike
 from vla_guard.episodes import Data, Episode, Outcome, as_dataset
 from vla_guard.episodes.matching import match_guard

@@ -12,6 +12,7 @@ from vla_guard.core.actions import Array
 from vla_guard.core.errors import InputError
 from vla_guard.core.space import ActionSpace
 from vla_guard.core.step import LARGEST_VALUE, Trajectory, Vector, read_step
+from vla_guard.core.verdict import AlarmKind
 
 NO_ENTROPY = (
     "This score reads entropies, and none were given. Use guard.wrap(model), pass entropy=, "
@@ -24,6 +25,7 @@ class Explanation(NamedTuple):
 
     text: str
     steps: int | None = None
+    kind: AlarmKind = AlarmKind.SCORE
 
     def at(self, step: int) -> str:
         """The reason for an alarm at `step`."""
@@ -89,6 +91,10 @@ class Scorer(ABC):
     def explain(self) -> Explanation:
         """Why the score is high now, in an operator's words."""
         return Explanation("the score is above its threshold", 1)
+
+    def is_finished(self) -> bool:
+        """Whether the policy has come to rest where this task's successes do."""
+        return False
 
     def for_task(self, key: str | None) -> "Scorer":
         """A copy at the start of an episode of the task with this `task_key`."""

@@ -6,8 +6,8 @@ from typing import Any
 from vla_guard.core.errors import InputError
 from vla_guard.core.space import ActionSpace
 from vla_guard.guard import Guard
-from vla_guard.handoff.control import DEFAULT_TIMEOUT
 from vla_guard.scoring.scorer import positive
+from vla_guard.supervisor.supervisor import DEFAULT_TIMEOUT
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from robosuite.utils.observables import Observable, sensor
 
 from vla_guard.core.actions import Array
 from vla_guard.core.errors import SetupError
-from vla_guard.handoff.layout import Grasp, Layout
+from vla_guard.core.layout import Grasp, Layout
 from vla_guard.sim.graphics import INSTALL_COMMAND
 from vla_guard.sim.mujoco_adapter import adapt_model
 

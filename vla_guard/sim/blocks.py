@@ -12,8 +12,8 @@ from robosuite.models.objects import BoxObject, CylinderObject
 from robosuite.models.tasks import ManipulationTask
 
 from vla_guard.core.actions import OPEN, Array, hold_still
+from vla_guard.core.layout import Grasp, Layout
 from vla_guard.episodes.record import Scene
-from vla_guard.handoff.layout import Grasp, Layout
 from vla_guard.sim.arm import Arm
 from vla_guard.sim.interface import Observation, SensorRequest
 

@@ -3,8 +3,8 @@
 from typing import NamedTuple, Protocol
 
 from vla_guard.core.actions import Array
+from vla_guard.core.layout import Layout
 from vla_guard.episodes.record import Scene
-from vla_guard.handoff.layout import Layout
 
 
 class Observation(NamedTuple):

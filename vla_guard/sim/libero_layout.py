@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from vla_guard.core.actions import Array
-from vla_guard.handoff.layout import Grasp, Layout
+from vla_guard.core.layout import Grasp, Layout
 from vla_guard.sim.arm import Arm
 
 # All lengths are in metres. A wider item is pinched at its rim, this far inside it and this far down.

@@ -7,7 +7,6 @@ import numpy as np
 import yaml
 
 from vla_guard.core.actions import Array
-from vla_guard.core.assumption import look_like_targets
 from vla_guard.core.space import ActionSpace
 from vla_guard.episodes.lerobot.axes import Axes, is_placeholder, words
 from vla_guard.episodes.lerobot.metadata import SPACE_FILE
@@ -145,9 +144,8 @@ def _is_absolute(motion: Axes, all_names: list[str], states: Axes | None) -> tup
         return True, None
     if moves and 3 * len(moves) >= len(moving):
         return False, None
-    smooth = np.mean([look_like_targets(rows) for rows in motion.episodes]) > 0.5
     doubt = "Neither the names nor the state show whether all axes are targets or moves."
-    return bool(targets or (smooth and not moves)), doubt
+    return bool(targets), doubt
 
 
 def _kind_by_name(name: str) -> Kind | None:

@@ -91,7 +91,7 @@ def export_lerobot(
             counts["steps in which the arm waited are left out"] += int(_waiting(episode).sum())
         writer.finish()
         write_labels(root / OUTCOMES_FILE, labels)
-        if data.space and not data.space.assumed:
+        if data.space:
             (root / SPACE_FILE).write_text(space_as_yaml(data.space))
         root.replace(out)
 

@@ -1,14 +1,16 @@
 """What an operator sees, and what it may answer."""
 
+from collections.abc import Mapping
 from enum import Enum
+from types import MappingProxyType
 from typing import NamedTuple, Protocol, runtime_checkable
 
 from numpy.typing import ArrayLike
 
 from vla_guard.core.actions import Array
+from vla_guard.core.layout import Layout
 from vla_guard.core.space import ActionSpace, Grip
 from vla_guard.core.verdict import Verdict
-from vla_guard.handoff.layout import Layout
 
 
 class Control(str, Enum):
@@ -17,6 +19,7 @@ class Control(str, Enum):
     AUTONOMOUS = "autonomous"
     PAUSED = "paused"
     HUMAN = "human"
+    RETRYING = "retrying"
     ABORTED = "aborted"
 
 
@@ -25,6 +28,8 @@ class Request(str, Enum):
 
     PAUSE = "pause"
     TAKE_OVER = "take_over"
+    # From a pause: steer as a retry does. Its hand-back gives the policy a fresh attempt.
+    RETRY = "retry"
     HAND_BACK = "hand_back"
     ABORT = "abort"
 
@@ -44,7 +49,9 @@ class Situation(NamedTuple):
         episode: The same object throughout an episode, and another in the next.
         seconds_left: Until a needed operator's silence aborts the episode.
         ending: Why the episode was cut short, once it is.
-        fastest: The policy's largest move so far on each motion axis, shape (motion axes,).
+        fastest: The policy's largest step so far on each motion axis, shape (motion axes,).
+        signals: What was measured before this step, by name.
+        pauses: How many times the arm has paused in this episode, which tells one alarm from the next.
     """
 
     control: Control
@@ -59,6 +66,8 @@ class Situation(NamedTuple):
     seconds_left: float | None = None
     ending: str | None = None
     fastest: Array | None = None
+    signals: Mapping[str, Array] = MappingProxyType({})
+    pauses: int = 0
 
     @property
     def closed(self) -> dict[str, bool]:
@@ -66,12 +75,6 @@ class Situation(NamedTuple):
         return (
             dict.fromkeys(self.space.grippers, False) if self.hold is None else self.space.closed(self.hold)
         )
-
-    @property
-    def grip(self) -> float | None:
-        """The last command to the last gripper, in its own units."""
-        axes = self.space.gripper_axes
-        return float(self.hold[axes[-1]]) if axes and self.hold is not None else None
 
 
 class Command(NamedTuple):

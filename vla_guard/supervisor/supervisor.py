@@ -1,0 +1,488 @@
+"""The one owner of an episode, whoever drives it."""
+
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from vla_guard.core.actions import AXES, Array
+from vla_guard.core.errors import InputError
+from vla_guard.core.layout import Layout
+from vla_guard.core.space_file import how_to_declare
+from vla_guard.core.step import Chunk, Signals, Step, read_signals, read_step
+from vla_guard.core.verdict import AlarmKind
+from vla_guard.episodes.record import Episode
+from vla_guard.guard.guard import Guard, Judged
+from vla_guard.scoring.scorer import positive
+from vla_guard.supervisor.arm import JAW_TOLERANCE, ArmState, NoHold
+from vla_guard.supervisor.control import UNKNOWN_UNITS, ControlState
+from vla_guard.supervisor.log import Driver, EpisodeLog, Row
+from vla_guard.supervisor.operator import Command, Control, Display, Operator, Situation
+from vla_guard.supervisor.proposals import Proposal, Proposals, first_alarm
+
+DEFAULT_TIMEOUT = 60.0
+_DRIVERS: dict[Control, Driver] = {
+    Control.PAUSED: "waiting",
+    Control.HUMAN: "operator",
+    Control.RETRYING: "retry",
+}
+
+
+class Supervisor:
+    """Stands between a policy and one arm, and lets no action through that its guard has not judged.
+
+    An episode is `reset`, its steps, then `end`. A step is `step` or, where the policy's work is batched or
+    awaited, `poll` and then `decide`. An alarm stops the episode, or pauses it if there is an operator.
+    An episode that is left alone runs past the score's alarms, but an action with a fault is never executed.
+
+    Args:
+        guard: Judges every action of the policy. With an operator it needs a declared action space.
+        operator: Polled at every step.
+        timeout: Seconds of silence, from an operator who is needed, after which the episode is aborted.
+        remote: As for `ArmState`.
+        clock: Gives the time in seconds.
+
+    Attributes:
+        steps: How many actions of this episode were executed, whoever chose them.
+        log: The episode's record, or None once it is ended. Steps after that are supervised, but not kept.
+        save: Called with each episode as it ends.
+        arm: What is known of the arm. Only an operator needs that.
+    """
+
+    def __init__(
+        self,
+        guard: Guard,
+        operator: Operator | None = None,
+        timeout: float = DEFAULT_TIMEOUT,
+        *,
+        remote: bool = False,
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self.guard = guard
+        self.operator = operator
+        self.timeout = positive("timeout", timeout)
+        self.log: EpisodeLog | None = None
+        self.save: Callable[[Episode], object] | None = None
+        self.arm: ArmState | None = None
+        if operator is not None:
+            if guard.space is None:
+                names = guard.scored_space(guard.dof or len(AXES)).names
+                raise InputError(f"Holding an arm takes a declared action space. {how_to_declare(names)}")
+            self.arm = ArmState(guard.space, remote)
+            guard.calls_back_in_thread = True
+        self._display = operator if isinstance(operator, Display) else None
+        self._clock = clock
+        self._proposals = Proposals()
+        self._observed: Signals = {}
+        self._frame: bytes | None = None
+        self._start_control()
+        guard.listeners.add(self)
+
+    @property
+    def control(self) -> Control:
+        """Who moves the arm now."""
+        return self._state.control
+
+    @property
+    def ending(self) -> str | None:
+        """Why the episode was aborted, unless the guard alone stopped it."""
+        return self._state.ending
+
+    @property
+    def has_record(self) -> bool:
+        """Whether an episode is being recorded, and anything has happened in it."""
+        if self.log is None:
+            return False
+        waiting = self._proposals.waiting
+        return bool(
+            len(self.log) or self.log.alarms or first_alarm(waiting) or (waiting and waiting[0].added)
+        )
+
+    def reset(
+        self, task: str | None = None, *, left_alone: bool | None = None, last_action: ArrayLike | None = None
+    ) -> None:
+        """Start an episode, and clear any alarm. One that was not ended is saved with no label.
+
+        Args:
+            task: The instruction.
+            left_alone: True lets the episode run on whatever its score, so that it can set a threshold.
+            last_action: The command that the arm is under, shape (dof,). Without it, a pause before the
+                policy's first action has no hold, and ends the episode.
+        """
+        command = None if last_action is None else np.array(last_action, dtype=np.float64)
+        if command is not None and command.shape != (self.guard.dof or command.size,):
+            raise InputError(f"last_action must have shape ({self.guard.dof},), not {command.shape}.")
+        if self.log is None or self.has_record:
+            self.begin_record(task or "", left_alone)
+        else:
+            # A recorder has just begun this episode's record.
+            self.log.task = self.log.task or task or ""
+            self.log.left_alone = self.log.left_alone if left_alone is None else left_alone
+        self.guard.reset(task)
+        self._proposals = Proposals()
+        self._start_control()
+        if self.arm:
+            self.arm.reset(command)
+
+    def begin_record(self, task: str, left_alone: bool | None = None) -> None:
+        """Start an episode's record alone, for a loop that resets the guard itself."""
+        if self.has_record:
+            self.end()
+        self.log = EpisodeLog(task, left_alone)
+        self._proposals = Proposals()
+        self._observed, self._frame = {}, None
+
+    def take_record_of(self, former: "Supervisor") -> None:
+        """Go on with the record of `former`, which then keeps nothing more."""
+        self.save, former.save = former.save, None
+        self.log, former.log = former.log, None
+        self._proposals, self._observed, self._frame = former._proposals, former._observed, former._frame
+        former._proposals = Proposals()
+
+    def end(
+        self, success: bool | None = None, *, stopped: bool | None = None, error: str | None = None
+    ) -> Episode:
+        """Finish the record, and save it. If saving raises, nothing is lost, and this can be called again.
+
+        Args:
+            success: Whether the task was done, or None if nobody has said.
+            stopped: Whether an alarm cut the episode short. Left out, that is so if it did not succeed,
+                and the policy had no action after the one that alarmed.
+            error: What crashed the episode, if anything did.
+        """
+        log = self.log
+        if log is None:
+            raise InputError("No episode is being recorded.")
+        alarming = first_alarm(self._proposals.waiting)
+        was_added = any(proposal.added for proposal in self._proposals.waiting)
+        if stopped is None:
+            stopped = not success and self._ends_at_alarm(alarming)
+        if alarming and (stopped or not was_added):
+            self._note_verdict(alarming)
+            self._proposals = Proposals()
+        self._record_added()
+        log.stopped |= stopped
+        log.interrupted |= self.guard.interrupted and self.operator is None
+        log.scored = not self.guard.faults_only
+        log.had_operator = self.operator is not None
+        if log.left_alone is None and self.guard.faults_only and self.operator is None:
+            log.left_alone = True
+        episode = log.finish("", success, error)
+        if self.save:
+            self.save(episode)
+        self.log = None
+        return episode
+
+    def abort(self, ending: str | None) -> None:
+        """Give the arm no more actions in this episode. `ending` says why, in the record too."""
+        self._state.abort(ending)
+        self._control_changed()
+
+    def pause(self) -> None:
+        """Take control from whoever has it. The arm is held if there is an operator, and else stopped."""
+        if self.control is Control.ABORTED:
+            return
+        if self.operator is None:
+            self._state.abort(None)
+        else:
+            self._state.pause()
+        self._control_changed()
+
+    def situation(self) -> Situation:
+        """How things stand, for an operator or a page."""
+        guard, arm = self.guard, self.arm
+        try:
+            hold = arm.hold() if arm else None
+        except NoHold:
+            hold = None
+        return Situation(
+            control=self.control,
+            verdict=guard.verdict,
+            task=guard.task,
+            step=self.steps,
+            space=guard.scored_space(guard.dof or len(AXES)),
+            hold=hold,
+            episode=self._state,
+            seconds_left=self._state.seconds_left,
+            ending=self.ending,
+            fastest=arm.fastest if arm else None,
+            signals=self._signals,
+            pauses=self._pauses,
+        )
+
+    # A loop that executes what the supervisor returns.
+
+    def step(
+        self,
+        policy: Callable[[], ArrayLike],
+        image: Array | None = None,
+        layout: Layout | None = None,
+        **signals: Any,
+    ) -> Array | None:
+        """The action to execute now, whoever has control. It never waits for the operator.
+
+        Args:
+            policy: Called only when it has control. It returns an action as it would be executed, and
+                may be a wrapped model's call, whose action is then not judged twice.
+            image: For the operator: RGB, shape (height, width, 3).
+            layout: A simulator's true poses, for the scripted operator.
+            signals: What was measured before this action, as for `Guard.observe`.
+
+        Returns:
+            Shape (dof,), or None once the episode is over.
+        """
+        if self.poll(image, layout, **signals) is not Control.AUTONOMOUS:
+            actions = self.decide()
+            return None if actions is None else actions[0]
+        self.guard.observe(**self._signals)
+        action = policy()
+        if self.guard.chunk_steps and np.ndim(action) == 2:
+            raise InputError(
+                "One action is executed at a time. Pass each new chunk to guard.update, and then its "
+                "actions here one by one."
+            )
+        given = read_step(action)
+        actions = self._execute([self._confirm(given)], 1)
+        if actions is None:
+            return None
+        return np.array(given.action) if self.control is Control.AUTONOMOUS else actions[0]
+
+    def poll(self, image: Array | None = None, layout: Layout | None = None, **signals: Any) -> Control:
+        """The first half of `step`: take the measurements, and say who has control."""
+        self._signals = self._observed | read_signals(signals)
+        self._observed = {}
+        if self.log is not None:
+            self.log.check(self._signals)
+        if self.arm:
+            self.arm.measure(self._signals)
+        # Here the supervisor says what is executed, and not a recorder's wrapped model.
+        for proposal in self._proposals.waiting:
+            proposal.added = False
+        self._heed_alarm(self._proposals.waiting)
+        self.consult(image, layout)
+        return self.control
+
+    def consult(self, image: Array | None = None, layout: Layout | None = None) -> None:
+        """Follow the operator's latest command. `poll` does so, and a server does between polls too."""
+        if self.operator is None:
+            return
+        command = self.operator.poll(self.situation()._replace(image=image, layout=layout))
+        self._command = command or Command()
+        before, verdict = self.control, self.guard.verdict
+        self._state.follow(command, may_retry=not verdict.is_fault)
+        if self.control is before:
+            return
+        if self.control is Control.AUTONOMOUS:
+            self._hand_back(after_retry=before is Control.RETRYING)
+        self._control_changed()
+
+    def decide(self, chunk: Chunk | None = None, count: int = 1) -> Array | None:
+        """The second half of `step`. A chunk is judged whole before any of it is executed.
+
+        Args:
+            chunk: The policy's answer, not yet judged, or None if it was not asked.
+            count: How many actions to return when there is no `chunk`.
+
+        Returns:
+            Shape (actions, dof), or None once the episode is over.
+        """
+        count = len(chunk.steps) if chunk else count
+        if chunk is None or self.control is not Control.AUTONOMOUS:
+            return self._execute([], count)
+        self.guard.observe(**self._signals)
+        self.guard.judge(chunk, self._jump(chunk.steps[0]))
+        return self._execute(self._proposals.take(count), count)
+
+    # A loop that executes actions by itself, and tells a recorder.
+
+    def observe(self, signals: Signals, frame: bytes | None = None) -> None:
+        """Keep what was measured before the next action, and the camera's image as JPEG."""
+        if self.log is not None:
+            self.log.check(signals)
+        self._record_added()
+        self._observed = self._observed | signals
+        self._frame = frame or self._frame
+
+    def witness(self, chunk: Chunk, frame: bytes | None = None) -> None:
+        """Note the actions that the user's own loop is about to execute."""
+        if self.log is not None:
+            self.log.check(chunk.steps[0].signals, chunk.steps[0].action)
+        self._record_added()
+        steps = [step._replace(signals=self._observed | step.signals) for step in chunk.steps]
+        self._proposals.add(steps, frame or self._frame)
+        self._observed, self._frame = {}, None
+
+    def hear(self, judged: Sequence[Judged]) -> None:
+        """Called by the guard, with each action or chunk that it has judged."""
+        if self.log is not None and self.operator is None:
+            self.log.interrupted |= self.guard.interrupted
+        if not self._proposals.attach_verdicts(judged):
+            self._record_added()
+            self._proposals.replace(judged)
+        self._last_judged = judged[-1].step
+
+    def _start_control(self) -> None:
+        self.steps = 0
+        self._state = ControlState(self.timeout, self._clock)
+        self._command = Command()
+        self._signals: Signals = {}
+        self._last_judged: Step | None = None
+        self._pauses = 0
+        self._was_steered = False
+
+    def _takes_control(self, kind: AlarmKind | None) -> bool:
+        """Whether an alarm of this kind takes control from the policy."""
+        left_alone = self.log is not None and self.log.left_alone
+        return kind is not None and (kind.is_fault or not left_alone)
+
+    def _heed_alarm(self, proposals: Sequence[Proposal]) -> None:
+        verdict = self.guard.verdict
+        if self.control is not Control.AUTONOMOUS or not self._takes_control(verdict.kind):
+            return
+        if alarming := first_alarm(proposals):
+            self._note_verdict(alarming)
+        if verdict.kind is AlarmKind.MISMATCH and self.operator is not None:
+            # The action space has just proved wrong, so its hold could do anything.
+            self.abort(UNKNOWN_UNITS)
+        else:
+            self.pause()
+
+    def _ends_at_alarm(self, alarming: Proposal | None) -> bool:
+        if self.control is Control.PAUSED:
+            return self.guard.verdict.alarm
+        if not (alarming and alarming.verdict) or (self.log is not None and self.log.alarm_is_on):
+            return False
+        return self._takes_control(alarming.verdict.kind)
+
+    def _control_changed(self) -> None:
+        if self.control is Control.PAUSED:
+            self._pauses += 1
+            if self.arm:
+                self.arm.pause()
+        if self.control is Control.ABORTED and self.log is not None:
+            self.log.stopped, self.log.ending = True, self.ending
+        if self._display:
+            self._display.show(self.situation())
+
+    def _hand_back(self, after_retry: bool) -> None:
+        if after_retry:
+            self.guard.restart()
+        # After a mere pause the arm is where the policy left it, so the score goes on as it was.
+        elif self._was_steered or self.guard.verdict.alarm:
+            self.guard.resume()
+        if self.guard.last_step is None:
+            self._proposals = Proposals()
+        self.guard.skip_to(self.steps + len(self._proposals.waiting))
+        if self.log is not None:
+            self.log.clear_alarm()
+            self.log.interrupted = True
+            self.log.assisted |= not after_retry
+
+    def _jump(self, step: Step) -> str | None:
+        return self.arm.jump(step.action) if self.arm and self._was_steered else None
+
+    def _confirm(self, given: Step) -> Proposal:
+        """The judgement of the very action that is about to be executed, which is made exactly once.
+
+        A wrapped model or `guard.update` may have judged it already, alone or in a chunk. If they judged
+        another action, that is a fault.
+        """
+        (proposal,) = self._proposals.take(1) or [None]
+        if proposal and proposal.verdict and self.guard.last_step is not self._last_judged:
+            # The guard has been reset or resumed since.
+            proposal = None
+        if proposal and proposal.is_action(given):
+            self._check_gripper_was_converted(given, proposal.step)
+            given = proposal.step
+            fault = self._jump(given)
+            if proposal.verdict and not fault:
+                return proposal
+        elif proposal and proposal.verdict:
+            fault = "the action was changed after it was judged"
+        else:
+            fault = self._jump(given)
+        self._proposals = Proposals()
+        self.guard.skip_to(self.steps)
+        self.guard.judge(Chunk([given]), fault)
+        return self._proposals.take(1)[0]
+
+    def _check_gripper_was_converted(self, given: Step, judged: Step) -> None:
+        if self.arm is None or judged.model_output is None:
+            return
+        space = self.arm.space
+        grips, expected = space.standardise(np.array([given.action, judged.action]))[:, space.gripper_axes]
+        if np.any(np.abs(grips - expected) > JAW_TOLERANCE):
+            raise InputError(
+                "The policy returned the model's own gripper, 1 open and 0 closed, but holds and steering "
+                f"are those of {space}. Convert it in the policy, as vla_guard.to_executed does."
+            )
+
+    def _execute(self, proposals: list[Proposal], count: int) -> Array | None:
+        """Choose `count` actions, shape (count, dof), and record them. None ends the episode."""
+        if proposals:
+            # A loop may have given its measurements to the guard alone.
+            self._signals = proposals[0].step.signals | self._signals
+            if self.arm:
+                self.arm.measure(self._signals)
+        self._heed_alarm(proposals + self._proposals.waiting)
+        if self.control is Control.ABORTED:
+            return None
+        by_policy = self.control is Control.AUTONOMOUS
+        if by_policy and not proposals:
+            raise InputError("The policy has control, so decide() needs its chunk.")
+        try:
+            actions = [one.step.action for one in proposals] if by_policy else self._hold_or_steer(count)
+        except NoHold as cause:
+            self.abort(str(cause))
+            return None
+        if not by_policy:
+            # None of the chunk is executed, and the record keeps the action that alarmed.
+            proposals = [first_alarm(proposals) or proposals[0]] if proposals else []
+        for index, action in enumerate(actions):
+            proposal = proposals[index] if index < len(proposals) else None
+            self._record(action, _DRIVERS.get(self.control, "policy"), self._signals, proposal)
+        self._was_steered &= not by_policy
+        self.steps += len(actions)
+        if self.arm:
+            self.arm.sent(np.array(actions), by_policy)
+        return np.array(actions)
+
+    def _hold_or_steer(self, count: int) -> list[list[float]]:
+        arm = self.arm
+        assert arm is not None, "without an operator, an alarm aborts the episode"
+        self.guard.interrupted = True
+        arm.check_deltas()
+        actions, hold = [], arm.hold()
+        for _ in range(count):
+            action = hold if self.control is Control.PAUSED else arm.steer(hold, self._command)
+            self._was_steered |= not np.array_equal(action, hold)
+            actions.append(action.tolist())
+            hold = arm.space.hold(action)
+        return actions
+
+    def _record_added(self) -> None:
+        """The user's loop has gone on, so what it added last was executed."""
+        for proposal in self._proposals.take_added():
+            self._record(proposal.step.action, "policy", proposal.step.signals, proposal)
+
+    def _record(
+        self, action: list[float], driver: Driver, signals: Signals, proposal: Proposal | None
+    ) -> None:
+        if self.log is None:
+            return
+        row = Row(action, driver, signals)
+        if proposal:
+            if driver == "policy":
+                self._note_verdict(proposal)
+            score = proposal.verdict.score if proposal.verdict else None
+            step = proposal.step
+            row = Row(action, driver, signals, step.action, step.entropy, score, proposal.frame)
+        if self._frame and not (proposal and proposal.added):
+            row, self._frame = row._replace(frame=self._frame), None
+        self.log.add(row)
+
+    def _note_verdict(self, proposal: Proposal) -> None:
+        if self.log is not None and proposal.verdict:
+            self.log.note_verdict(proposal.verdict, proposal.step)
