@@ -28,13 +28,13 @@ help(vla_guard.Guard.update)
 
 # Members that only other parts of vla-guard call. Any other member with a docstring is listed.
 INTERNAL = {
-    "ActionSpace": "as_dict closed convert from_openvla means_the_same moves_like "
-    "standardise standardise_step",
+    "ActionSpace": "as_dict closed convert from_openvla hold means_the_same moves_like standard_grip "
+    "standardise standardise_step steer",
     "Guard": "awaits_confirmation check_model confirm declare_space for_faults from_rules judge key_for "
-    "mismatch rule_for skip_to",
-    "Recorder": "add_step follow hand_over log set_model",
+    "knows mismatch rule_for scored_space skip_to",
+    "Handoff": "begin_record consult decide has_record hear observe take_record_of witness",
+    "Recorder": "add_chunk check_started record_for scored_space set_model share_declarations",
     "Scorer": "score select",
-    "Supervisor": "decide decide_chunk",
     "WindowScorer": "weights",
 }
 
@@ -89,23 +89,32 @@ def public_entries() -> list[Entry]:
         paths += [f"{module}.{name}" for name in package[module].exports]
     paths += [f"gym.{name}" for name, member in package["gym"].members.items() if _is_own_class(member)]
     paths.append("scoring.Scorer")
-    return [entry for path in paths for entry in _with_members(path, package[path])]
+    found = {path: package[path] for path in paths}
+    definitions = {path: each.final_target if each.is_alias else each for path, each in found.items()}
+    listed = {definition.path for definition in definitions.values()}
+    entries = []
+    for path, definition in definitions.items():
+        entries.append(Entry(f"vla_guard.{path}", definition))
+        if definition.is_class:
+            entries.extend(_members(definition, listed))
+    return entries
 
 
 def _is_own_class(member: Any) -> bool:
     return not member.is_alias and member.is_class and not member.is_private
 
 
-def _with_members(path: str, found: Any) -> Iterator[Entry]:
-    definition = found.final_target if found.is_alias else found
-    yield Entry(f"vla_guard.{path}", definition)
-    if not definition.is_class:
-        return
-    internal = INTERNAL.get(definition.name, "").split()
-    for name, member in definition.members.items():
-        # A method with no docstring overrides one that its base class documents.
-        if member.docstring and not name.startswith("_") and name not in internal:
-            yield Entry(f"{definition.name}.{name}", member, is_member=True)
+def _members(cls: Any, listed: set[str]) -> Iterator[Entry]:
+    """The class's documented members, and those that it inherits from a class that is not `listed`."""
+    internal = INTERNAL.get(cls.name, "").split()
+    unlisted_bases = [base for base in cls.mro() if base.path not in listed]
+    documented = {}
+    for owner in reversed([cls, *unlisted_bases]):
+        # An override with no docstring leaves its base's in place.
+        documented |= {name: member for name, member in owner.members.items() if member.docstring}
+    for name, member in documented.items():
+        if not name.startswith("_") and name not in internal:
+            yield Entry(f"{cls.name}.{name}", member, is_member=True)
 
 
 def render(entries: list[Entry]) -> str:
