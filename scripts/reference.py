@@ -108,7 +108,7 @@ def _members(cls: Any, listed: set[str]) -> Iterator[Entry]:
     """The class's documented members, and those that it inherits from a class that is not `listed`."""
     internal = INTERNAL.get(cls.name, "").split()
     unlisted_bases = [base for base in cls.mro() if base.path not in listed]
-    documented = {}
+    documented: dict[str, Any] = {}
     for owner in reversed([cls, *unlisted_bases]):
         # An override with no docstring leaves its base's in place.
         documented |= {name: member for name, member in owner.members.items() if member.docstring}

@@ -48,8 +48,7 @@ def run() -> None:
     for seed, row in enumerate(figures):
         data = make_dataset(250, limit=220, tasks=10, seed=seed)
         # A third of the labels are made wrong, or every search would reach an AUROC of 1.
-        for episode in data.episodes[::3]:
-            episode.success = not episode.success
+        data.episodes[::3] = [episode.labelled(not episode.success) for episode in data.episodes[::3]]
         for side, search in zip(row, (ours, baseline)):
             started = time.perf_counter()
             side[:] = search(data, seed), time.perf_counter() - started

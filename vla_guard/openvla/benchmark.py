@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from vla_guard.core.step import Chunk
 from vla_guard.guard import Guard
 from vla_guard.openvla import devices, load
 from vla_guard.openvla.drafts import Draft, Drafter
@@ -156,11 +157,12 @@ class _Bench:
     def batch(self, rows: int) -> Timing:
         guards = [_paper_guard() for _ in range(rows)]
         statistics = self._model.get_action_stats(self._key)
+        space = guards[0].scored_space(self._axes())
 
         def act() -> None:
             predictions = self._model.act([self._image] * rows, [INSTRUCTION] * rows, self._key)
             for guard, prediction in zip(guards, predictions):
-                guard.judge(step_from(prediction, statistics, None))
+                guard.judge(Chunk([step_from(prediction, statistics, space)]))
 
         return self._describe(f"a batch of {rows}", self._time(act), rows)
 

@@ -39,7 +39,7 @@ class VisionBackbone(nn.Module):
 
     def __init__(self, config: NetworkConfig) -> None:
         super().__init__()
-        overrides: list[dict[str, Any]] = config.get("timm_model_kwargs", [{}, {}])
+        overrides = config.get("timm_model_kwargs") or [{}, {}]
         self.featurizer, self.fused_featurizer = (
             timm.create_model(name, pretrained=False, num_classes=0, img_size=size, **kwargs)
             for name, size, kwargs in zip(config["timm_model_ids"], config["image_sizes"], overrides)
