@@ -1,6 +1,7 @@
 import random
 import re
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pyarrow.csv
@@ -10,7 +11,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from scripts.synthetic import as_table, make_dataset, write_csv
-from vla_guard import LIBERO, InputError, calibrate, evaluate, read_episodes
+from vla_guard import LIBERO, Guard, InputError, calibrate, evaluate, read_episodes
+from vla_guard.core.space import default_space
+from vla_guard.episodes.matching import match_guard
 
 EPISODES = make_dataset(8, limit=12, tasks=2).episodes
 HEADER = as_table(EPISODES).column_names
@@ -94,6 +97,7 @@ def test_a_fault_names_the_file_episode_and_row(tmp_path, rows, message):
         (b"episode,task,success,step,action_0,action_2\n0,a,1,0,1,1", "no column action_1"),
         ("episode,task,success,step,action_0".encode("utf-16"), "CSV UTF-8"),
         (b"\x80\x04\x95\x00\x00 a pickle", "neither Parquet nor"),
+        (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
         (b"PAR1 cut short", "cannot be read"),
     ],
 )
@@ -103,14 +107,51 @@ def test_a_file_that_is_no_table_is_named(tmp_path, content, cause):
         read_episodes(tmp_path / "file")
 
 
+def with_gripper(opened, closed, episodes=EPISODES):
+    grips = [np.where(episode.actions[:, -1] < 0, opened, closed) for episode in episodes]
+    return [replace(e, actions=np.c_[e.actions[:, :-1], grip]) for e, grip in zip(episodes, grips)]
+
+
 @pytest.mark.parametrize(("opened", "closed"), [(1, 0), (0, 1), (254 / 255, 0)])
-def test_a_gripper_of_0_and_1_is_recognised_aloud(tmp_path, opened, closed):
-    episodes = [replace(episode, actions=episode.actions.copy()) for episode in EPISODES]
-    for episode in episodes:
-        episode.actions[:, -1] = np.where(episode.actions[:, -1] < 0, opened, closed)
-    data = read_episodes(write_csv(episodes, tmp_path / "table.csv"))
-    assert_clean(data.converted_to(LIBERO))
-    assert "0/1" in data.notes[0]
+def test_a_gripper_of_0_and_1_is_refused_until_it_is_declared(tmp_path, opened, closed):
+    table = write_csv(with_gripper(opened, closed), tmp_path / "table.csv")
+    for use in (calibrate, lambda data: evaluate(data, "libero_10"), lambda data: data.converted_to(LIBERO)):
+        with pytest.raises(InputError, match=r"(?s)runs from 0 to.*--space"):
+            use(read_episodes(table))
+    space = LIBERO.replace(grippers={"gripper": (round(opened), closed)}, binary_grippers=["gripper"])
+    assert_clean(read_episodes(table, space=space).converted_to(LIBERO))
+
+
+def test_an_old_guard_reads_the_undeclared_0_and_1_that_it_was_calibrated_on(tmp_path):
+    released = Path(__file__).parents[1] / "released"
+    guard, signed = Guard.load(released / "guard-0-1-gripper.yaml"), released / "episodes.parquet"
+    table = write_csv(with_gripper(1, 0, read_episodes(signed).episodes), tmp_path / "table.csv")
+    undeclared = match_guard(read_episodes(table), guard)
+    declared = match_guard(read_episodes(signed, space=default_space(3)), guard)
+    for ours, theirs in zip(*(data.trajectories(data.episodes) for data in (undeclared, declared))):
+        np.testing.assert_array_equal(ours.actions, theirs.actions)
+    assert evaluate(table, guard)
+    with pytest.raises(InputError, match="runs from -1 to 1"):
+        evaluate(signed, guard)
+
+
+def test_a_gripper_the_other_way_round_than_calibrations_is_refused(tmp_path):
+    guard = calibrate(make_dataset(32), method="timer").guard
+    data = read_episodes(write_csv(with_gripper(1, -1), tmp_path / "table.csv"))
+    assert "begin with the gripper at +1" in data.notes[0]
+    with pytest.raises(InputError, match="begin with the gripper command 1"):
+        evaluate(data, guard)
+
+
+def test_an_empty_success_is_an_unlabelled_episode(tmp_path):
+    rows = [[*row[:2], "" if row[0] == "1" else row[2], *row[3:]] for row in ROWS]
+    data = read_episodes(saved(tmp_path, rows))
+    assert [episode.name for episode in data.unlabelled()] == [1] and len(data.labelled()) == 7
+
+
+def test_a_start_is_kept_where_the_table_names_no_suite(tmp_path):
+    pq.write_table(with_columns(init_state=7), tmp_path / "table.parquet")
+    assert read_episodes(tmp_path / "table.parquet").episodes[0].scene == ("", 0, 7, 7)
 
 
 def test_episodes_counted_afresh_in_each_task_stay_apart(tmp_path):
@@ -162,7 +203,8 @@ def test_a_list_of_another_length_is_named(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "column", [{"outcome": "Stopped"}, {"outcome": " ASSISTED"}, {"intervention": "True"}]
+    "column",
+    [{"outcome": "Stopped"}, {"outcome": " ASSISTED"}, {"outcome": "retried"}, {"intervention": "True"}],
 )
 def test_an_episode_that_was_interfered_with_is_no_label(tmp_path, column):
     pyarrow.csv.write_csv(with_columns(**column), tmp_path / "table.csv")

@@ -7,13 +7,23 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from vla_guard import ActionSpace, Recorder
+from vla_guard import ActionSpace, Guard, Recorder
+from vla_guard.episodes.pictures import to_jpeg
+from vla_guard.integrations.leader_arm import LeaderArmSupervisor
+from vla_guard.supervisor.log import Row
 
 STEPS = 60
 TASKS = ["put the cube in the box", "öffne die Schublade"]
 SO_MOTORS = ["shoulder_pan", "shoulder_lift", "elbow_flex", "wrist_flex", "wrist_roll", "gripper"]
 SO_NAMES = [f"{motor}.pos" for motor in SO_MOTORS]
-SO101 = ActionSpace(SO_NAMES, absolute=True, grippers={"gripper.pos": (100, 0)})
+SO101 = ActionSpace(SO_NAMES, absolute=True, grippers={"gripper.pos": (100, 0)}, feedback="joints")
+# A success, one with two corrections, a stopped one and a crash.
+CORRECTED = [
+    (TASKS[0], "pppp", {"success": True}),
+    (TASKS[1], "ppwwoowoppwoo", {"success": True}),
+    (TASKS[0], "ppp", {"success": False, "stopped": True}),
+    (TASKS[0], "pp", {"success": False, "error": "lost power"}),
+]
 # The steps of `corrected_run` that an export keeps, and those of them that the operator steered.
 KEPT, STEERED = [0, 1, 2, 3, 4, 5, 8, 9, 11, 12, 13, 15, 16, 17, 18, 19], [8, 9, 11, 15, 16]
 
@@ -86,26 +96,21 @@ def write(table, path):
     pq.write_table(table, path)
 
 
-def corrected_run(folder, **options):
+def corrected_run(folder, episodes=CORRECTED):
     """A run whose steps count up from 0 in every action, state and frame's brightness.
 
-    Its episodes are a success, one with two corrections, a stopped one and a crash. Each letter is a
-    step of the policy, a wait or the operator.
+    Each episode is its task, a letter for who drove each step, and how it ended.
     """
-    drivers = {"p": "policy", "w": "waiting", "o": "operator"}
+    drivers = {"p": "policy", "w": "waiting", "o": "operator", "r": "retry"}
     count = itertools.count()
-    with Recorder(folder, space=SO101, **{"control_rate": 30} | options) as recorder:
-        for task, steps, end in [
-            (TASKS[0], "pppp", {"success": True}),
-            (TASKS[1], "ppwwoowoppwoo", {"success": True}),
-            (TASKS[0], "ppp", {"success": False, "stopped": True}),
-            (TASKS[0], "pp", {"success": False, "error": "lost power"}),
-        ]:
+    with Recorder(folder, space=SO101, control_rate=30) as recorder:
+        # Only a supervisor with an operator records who drove.
+        recorder.record_for(LeaderArmSupervisor(Guard.for_faults(SO101)))
+        for task, steps, end in episodes:
             recorder.start(task)
-            recorder.log.handoff = True
+            log = recorder.supervisor.log
             for letter, step in zip(steps, count):
-                image = np.full((24, 32, 3), 10 * step, np.uint8)
-                recorder.observe(image, joints=np.full(6, step - 0.5))
-                recorder.log.execute(np.full(6, step), drivers[letter])
+                frame = to_jpeg(np.full((24, 32, 3), 10 * step, np.uint8))
+                log.add(Row([step] * 6, drivers[letter], {"joints": np.full(6, step - 0.5)}, frame=frame))
             recorder.end(**end)
     return folder

@@ -43,6 +43,39 @@ def test_each_correction_is_an_episode(tmp_path):
     assert brightness(tmp_path / "out") == STEERED
 
 
+def test_a_retry_is_neither_the_policys_nor_a_correction(tmp_path):
+    run = corrected_run(
+        tmp_path / "run", [(TASKS[0], letters, {"success": True}) for letters in ("pwrrp", "porop")]
+    )
+    export_lerobot(run, tmp_path / "whole")
+    table = pq.read_table(tmp_path / "whole/data").to_pydict()
+    flagged = {
+        name: [a[0] for a, flag in zip(table["action"], table[name]) if flag]
+        for name in ("retry", "intervention")
+    }
+    assert flagged == {"retry": [2, 3, 7], "intervention": [6, 8]}
+    retried, assisted = read_episodes(tmp_path / "whole").episodes
+    assert (retried.outcome, retried.steered, assisted.outcome) == (Outcome.RETRIED, False, Outcome.ASSISTED)
+    export_lerobot(run, tmp_path / "corrections", corrections_only=True)
+    assert steps(read_episodes(tmp_path / "corrections")) == [[6], [8]]
+
+
+def test_an_unlabelled_episode_is_exported_as_neither_a_success_nor_a_failure(cli, tmp_path):
+    run = corrected_run(tmp_path / "run", [(TASKS[0], "pp", {"success": True}), (TASKS[0], "pp", {})])
+    assert "no next.success" in export_lerobot(run, tmp_path / "all").notes[0]
+    assert "next.success" not in pq.read_table(tmp_path / "all/data").column_names
+    assert [episode.success for episode in read_episodes(tmp_path / "all").episodes] == [True, None]
+    successes = export_lerobot(run, tmp_path / "successes", successes_only=True)
+    assert successes.episodes == 1 and "1 episode with no label" in successes.notes[0]
+    assert cli("export", "run", "--out", "labelled", "--outcomes", "failed=1").status == 0
+    assert pq.read_table(tmp_path / "labelled/data")["next.success"].to_pylist() == [
+        False,
+        True,
+        False,
+        False,
+    ]
+
+
 def test_a_large_run_is_split_into_files_that_the_listing_finds(tmp_path, monkeypatch):
     monkeypatch.setattr(writer, "DATA_FILE_MB", 0)
     monkeypatch.setattr(writer, "FILES_PER_CHUNK", 2)
@@ -67,7 +100,7 @@ def test_the_steps_of_a_chunk_share_its_frame(tmp_path):
     with pytest.raises(InputError, match="no successful episode"):
         export_lerobot(tmp_path / "run", tmp_path / "out", fps=10, successes_only=True)
     export = export_lerobot(tmp_path / "run", tmp_path / "out", fps=10)
-    assert export.notes == ["4 steps have no frame of their own, and repeat the one before."]
+    assert export.notes == ["The frame before is repeated at 4 steps with none."]
     (episode,) = read_episodes(tmp_path / "out", space="libero").labelled()
     assert brightness(tmp_path / "out") == episode.position[:, 0].tolist() == [0, 0, 0, 1, 1, 1]
     assert set(episode.signals["gripper_width"].flat) == {0.0625}

@@ -1,14 +1,18 @@
+import json
 import shutil
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from tests.lerobot.saved import SO101, SO_MOTORS, SO_NAMES, STEPS, TASKS, moves, save, so101, targets
-from vla_guard import BRIDGE, ActionSpace, InputError, read_episodes
+from tests.lerobot.saved import SO101, SO_MOTORS, SO_NAMES, STEPS, TASKS, moves, save, so101, targets, write
+from vla_guard import LIBERO, ActionSpace, InputError, calibrate, evaluate, read_episodes
 from vla_guard.episodes import Outcome
 
 ALOHA_NAMES = [f"{side}_{joint}" for side in ("left", "right") for joint in [*"abcdef", "gripper"]]
+LISTING = "meta/episodes/chunk-000/file-000.parquet"
+LFS_POINTER = "version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n"
 
 
 def read(root, **options):
@@ -21,10 +25,14 @@ def question(root, **options):
     return str(refusal.value)
 
 
-def answered(root):
-    """The data set, once the file that its question offers has been saved."""
-    offered = question(root).partition("--space FILE:")[2]
-    (root / "meta/action_space.yaml").write_text(offered)
+def answered(root, absolute, grippers):
+    """The data set, once the file that its question offers has been filled in and saved."""
+    offered, file = question(root).partition("filled in:")[2], root / "meta/action_space.yaml"
+    for placeholder, answer in [("TRUE_OR_FALSE", absolute), ("{NAME: [OPEN, CLOSED]}", grippers)]:
+        file.write_text(offered)
+        assert "gives no action space" in question(root)
+        offered = offered.replace(placeholder, json.dumps(answer))
+    file.write_text(offered)
     return read(root)
 
 
@@ -32,24 +40,35 @@ def successes(data):
     return [episode.success for episode in data.episodes]
 
 
-@pytest.mark.parametrize(
-    ("name", "episodes", "steps", "rate", "absolute", "grippers", "signals"),
-    [
-        ("so101-v3.0", 4, 1492, 30, True, [(100, 0)], {"joints"}),
-        ("g1-v2.1", 10, None, 30, True, [], {"joints"}),
-        ("openvla-libero-v3.0", 1, 220, 10, False, [(-1, 1)], {"position", "gripper_width", "state"}),
-    ],
-)
-def test_real_data_sets_read(reference, name, episodes, steps, rate, absolute, grippers, signals):
-    root = reference / "lerobot" / name
+def test_a_real_so101_needs_only_its_outcomes(reference):
+    root = reference / "lerobot/so101-v3.0"
     data = read(root)
     data.check_space()
-    assert (len(data.episodes), data.control_rate, data.space.absolute) == (episodes, rate, absolute)
-    assert steps in (None, sum(map(len, data.episodes)))
-    assert list(data.space.grippers.values()) == grippers
-    assert set(data.episodes[0].signals) == signals
+    assert (len(data.episodes), sum(map(len, data.episodes)), data.control_rate) == (4, 1492, 30)
+    assert data.space == SO101 and set(data.episodes[0].signals) == {"joints"}
     assert data.episodes[0].task.lower().startswith("pick")
     assert "--outcomes" in question(root, outcomes=None)
+
+
+def test_a_real_g1_reads_once_its_space_file_is_filled_in(reference, tmp_path):
+    root = shutil.copytree(reference / "lerobot/g1-v2.1", tmp_path / "g1", copy_function=shutil.copyfile)
+    (root / "meta").chmod(0o755)
+    data = answered(root, absolute=True, grippers={})
+    data.check_space()
+    assert (len(data.episodes), data.control_rate, data.space.names[3]) == (10, 30, "kLeftElbow")
+    assert data.episodes[0].signals["joints"].shape[1] == 26
+
+
+def test_a_real_libero_rollout_reads_as_declared(reference):
+    root = reference / "lerobot/openvla-libero-v3.0"
+    assert "does not say what its actions mean" in question(root)
+    by_names = read(root, space="libero")
+    assert set(by_names.episodes[0].signals) == {"position", "state"}
+    assert "--state libero" in by_names.notes[0]
+    data = read(root, space="libero", state="libero")
+    data.check_space()
+    assert (len(data.episodes[0]), data.control_rate) == (220, 10)
+    assert data.episodes[0].signals["gripper_width"][0] == pytest.approx(0.078, abs=0.003)
 
 
 @pytest.mark.parametrize("version", ["v2.0", "v2.1", "v3.0"])
@@ -74,52 +93,14 @@ def test_every_version_gives_the_same_episodes(tmp_path, version):
     ],
 )
 def test_names_are_read_in_every_form(tmp_path, names):
-    space = read(save(tmp_path, [targets(0, 6, [5])], names, robot="koch")).space
-    assert space == ActionSpace(SO_MOTORS, absolute=True, grippers={"gripper": (100, 0)})
+    space = read(save(tmp_path, [targets(0, 6, [5])], names, robot="so100")).space
+    assert space == ActionSpace(SO_MOTORS, absolute=True, grippers={"gripper": (100, 0)}, feedback="joints")
 
 
-def test_aloha_has_two_grippers(tmp_path):
-    episodes = [targets(seed, 14, [6, 13], ends=(0.9, 0.1), scale=0.5) for seed in range(2)]
-    space = read(save(tmp_path, episodes, {"motors": ALOHA_NAMES}, robot="aloha")).space
-    assert space.absolute
-    assert space.grippers == {"left_gripper": (1, 0), "right_gripper": (1, 0)}
-
-
-def test_pusht_is_a_target_with_no_gripper(tmp_path):
-    space = read(save(tmp_path, [targets(0, 2, scale=200)], {"motors": ["motor_0", "motor_1"]})).space
-    assert (space.absolute, space.grippers) == (True, {})
-
-
-@pytest.mark.parametrize("ends", [(-1, 1), (1, -1), (1, 0), (0, 1)])
-def test_the_fingers_show_which_end_is_open_in_openpis_layout(tmp_path, ends):
-    saved = [moves(seed, ends) for seed in range(2)]
-    episodes = [{"actions": rows["action"], "state": rows["observation.state"]} for rows in saved]
-    data = read(save(tmp_path, episodes, {"actions": ["actions"], "state": ["state"]}, version="v2.1"))
-    assert not data.space.absolute
-    assert list(data.space.grippers.values()) == [ends]
-    assert data.episodes[0].signals["gripper_width"][[0, -1], 0].tolist() == [0.08, 0.02]
-    assert np.array_equal(data.episodes[0].position, episodes[0]["state"][:, :3])
-
-
-def test_a_simulated_so101_in_radians_is_asked_about(tmp_path):
-    root = save(tmp_path, [targets(0, 6, [5], ends=(1.2, 0.1), scale=0.5)], SO_NAMES, robot="so101_sim")
-    assert "open and close 'gripper.pos'" in question(root)
-    assert answered(root).space.grippers == {"gripper.pos": (1.2, 0.1)}
-
-
-def test_a_robots_usual_gripper_holds_only_for_its_usual_kind_of_action(tmp_path):
-    saved = moves(0, ends=(1, 0))
-    episodes = [saved | {"observation.state": saved["observation.state"][:, :7]}]
-    names = ["x", "y", "z", "roll", "pitch", "yaw", "gripper"]
-    assert read(save(tmp_path / "bridge", episodes, names, robot="widowx")).space.means_the_same(BRIDGE)
-    assert "open and close" in question(save(tmp_path / "aloha", episodes, names, robot="aloha"))
-
-
-def test_unnamed_targets_are_asked_about_with_the_outcomes(tmp_path):
-    root = save(tmp_path, [targets(0, 7, [6])], robot="piper")
-    both = question(root, outcomes=None)
-    assert "--outcomes" in both and "'axis 6': 1 to 40" in both
-    assert answered(root).space.absolute
+def test_two_so101_arms_have_two_grippers(tmp_path):
+    names = [f"{side}_{name}" for side in ("left", "right") for name in SO_NAMES]
+    space = read(save(tmp_path, [targets(0, 12, [5, 11])], names, robot="bi_so_follower")).space
+    assert space.grippers == {"left_gripper.pos": (100, 0), "right_gripper.pos": (100, 0)}
 
 
 def test_a_base_that_takes_speeds_is_never_passed_off_as_targets(tmp_path):
@@ -128,23 +109,82 @@ def test_a_base_that_takes_speeds_is_never_passed_off_as_targets(tmp_path):
     assert read(root).space.hold(np.ones(9)).tolist() == [1] * 6 + [0] * 3
 
 
-def test_jittery_targets_are_not_taken_for_moves(tmp_path):
-    action, state = np.random.default_rng(0).normal(0, 5, (STEPS, 6)), np.zeros((STEPS, 6))
-    for step in range(1, STEPS):
-        state[step] = (state[step - 1] + action[step - 1]) / 2
-    root = save(tmp_path, [{"action": action, "observation.state": state}], SO_NAMES, robot="so101")
-    assert read(root).space == SO101
+def test_a_state_of_other_axes_is_no_feedback(tmp_path):
+    names = {"action": SO_NAMES, "observation.state": SO_NAMES[::-1]}
+    assert read(save(tmp_path, [targets(0, 6, [5])], names, robot="so_follower")).space.feedback is None
 
 
-def test_a_name_that_the_state_belies_is_asked_about(tmp_path):
-    names = {"action": ["delta_x", "delta_y"]}
-    assert "named as a move" in question(save(tmp_path, [targets(0, 2)], names))
+@pytest.mark.parametrize(
+    ("robot", "names", "episode"),
+    [
+        ("yam_follower", SO_NAMES, targets(0, 6, [5], ends=(90, 20))),
+        ("aloha", ALOHA_NAMES, targets(0, 14, [6, 13], ends=(0.9, 0.1), scale=0.5)),
+        (
+            "widowx",
+            ["x", "y", "z", "roll", "pitch", "yaw", "gripper"],
+            {"action": moves(0, (1, 0))["action"]},
+        ),
+        ("trossen", [*SO_NAMES[:5], "left_carriage_joint.pos"], targets(0, 6, [5], ends=(0.04, 0))),
+        # A simulated copy, in radians.
+        ("so101_follower", SO_NAMES, targets(0, 6, [5], ends=(1.2, 0.1), scale=0.5)),
+        # The same arm, driven by its hand's pose.
+        (
+            "so101_follower",
+            [f"ee.{axis}" for axis in ("x", "y", "z", "wx", "wy", "gripper_pos")],
+            targets(0, 6),
+        ),
+        (None, None, moves(0)),
+    ],
+)
+def test_what_the_metadata_does_not_settle_is_asked_and_never_answered(tmp_path, robot, names, episode):
+    root = save(tmp_path, [episode], names, robot=robot)
+    last = names[-1] if names else "axis 6"
+    assert f"{last!r}: {episode['action'][:, -1].min():.4g} to" in question(root)
+    data = answered(root, absolute=True, grippers={last: [7, 3]})
+    assert data.space.grippers == {last: (7, 3)}
+    assert np.array_equal(data.episodes[0].actions, episode["action"])
 
 
-def test_actions_with_neither_names_nor_state_are_asked_about(tmp_path):
-    root = save(tmp_path, [{"action": moves(0)["action"]}])
-    assert "targets or moves" in question(root)
-    assert read(root, space="libero").space.names[0] == "x"
+def test_a_preset_goes_by_the_motors_names_or_else_by_their_order(tmp_path):
+    saved = targets(0, 6, [5])
+    backwards = {column: rows[:, ::-1] for column, rows in saved.items()}
+    for name, episode, names in [("named", backwards, SO_NAMES[::-1]), ("unnamed", saved, None)]:
+        (read_back,) = read(save(tmp_path / name, [episode], names), space="so101").episodes
+        assert np.array_equal(read_back.actions, saved["action"])
+        assert np.array_equal(read_back.signals["joints"], saved["observation.state"])
+
+
+def test_targets_declared_as_deltas_are_refused(tmp_path):
+    root = save(tmp_path, [targets(seed, 7, [6], ends=(-1, 1), scale=0.3) for seed in range(4)])
+    with pytest.raises(InputError, match="look like absolute targets"):
+        read(root, space="libero").check_space()
+
+
+def test_a_frankas_joints_are_not_taken_for_a_hand(tmp_path):
+    # At DROID's home pose, joint 7 and the gripper are near zero, as LIBERO's two fingers are.
+    state = np.tile([0, -0.63, 0, -2.51, 0, 1.88, 0.02, -0.02], (STEPS, 1))
+    root = save(tmp_path, [moves(0) | {"observation.state": state}])
+    assert set(read(root, space="libero").episodes[0].signals) == {"joints"}
+
+
+def test_liberos_state_is_read_as_declared(tmp_path):
+    saved = moves(0)
+    episodes = [{"actions": saved["action"], "state": saved["observation.state"]}]
+    root = save(tmp_path / "openpi", episodes, {"actions": ["actions"], "state": ["state"]}, version="v2.1")
+    (episode,) = read(root, space="libero", state="libero").episodes
+    assert episode.signals["gripper_width"][[0, -1], 0].tolist() == [0.08, 0.02]
+    assert np.array_equal(episode.position, saved["observation.state"][:, :3])
+    assert not read(root, space="libero", state="none").episodes[0].signals
+    assert "Try --state joints" in question(so101(tmp_path / "so101"), state="libero")
+    assert "not 'auto'" in question(root, space="libero", state="auto")
+
+
+@pytest.mark.parametrize(("scale", "signals"), [(1, {"position", "state"}), (1000, {"joints"})])
+def test_a_hand_is_found_by_its_axes_names_if_it_is_in_metres(tmp_path, scale, signals):
+    saved = moves(0)
+    episode = saved | {"observation.state": scale * saved["observation.state"][:, :4]}
+    root = save(tmp_path, [episode], {"observation.state": ["ee.x", "ee.y", "ee.z", "ee.wx"]})
+    assert set(read(root, space="libero").episodes[0].signals) == signals
 
 
 def test_split_columns_are_put_side_by_side(tmp_path):
@@ -152,10 +192,9 @@ def test_split_columns_are_put_side_by_side(tmp_path):
     split = {}
     for column, rows in whole.items():
         split |= {f"{column}.arm": rows[:, :5], f"{column}.gripper": rows[:, 5]}
-    data = read(save(tmp_path, [split], robot="so100"))
-    assert data.space.absolute and data.space.grippers == {"gripper": (100, 0)}
-    assert np.array_equal(data.episodes[0].actions, whole["action"])
-    assert np.array_equal(data.episodes[0].signals["joints"], whole["observation.state"])
+    (episode,) = read(save(tmp_path, [split]), space="so101").episodes
+    assert np.array_equal(episode.actions, whole["action"])
+    assert np.array_equal(episode.signals["joints"], whole["observation.state"])
 
 
 def test_of_several_forms_of_action_the_space_picks_one(tmp_path):
@@ -165,11 +204,10 @@ def test_of_several_forms_of_action_the_space_picks_one(tmp_path):
         "action.joint_position": whole["action"][:, :7],
         "action.joint_velocity": moves(0)["action"],
         "action.gripper_position": whole["action"][:, 7:],
-        "observation.state.joint_position": whole["observation.state"][:, :7],
     }
-    root = save(tmp_path, [columns])
-    assert "several forms" in question(root)
-    assert np.array_equal(answered(root).episodes[0].actions, whole["action"])
+    names = [*(f"joint_position.{axis}" for axis in range(7)), "gripper_position"]
+    data = read(save(tmp_path, [columns]), space=ActionSpace(names, absolute=True))
+    assert np.array_equal(data.episodes[0].actions, whole["action"])
 
 
 def test_a_chunk_saved_with_each_frame_is_read_as_its_first_action(tmp_path):
@@ -188,12 +226,12 @@ def test_a_declared_gripper_is_taken_as_it_is(tmp_path):
 def test_a_partial_download_reads_what_it_has(tmp_path):
     root = so101(tmp_path, 8)
     (root / "data/chunk-000/file-000.parquet").unlink()
-    (root / "data/chunk-000/file-001.parquet").write_text("version https://git-lfs.github.com/spec/v1")
+    (root / "data/chunk-000/file-001.parquet").write_text(LFS_POINTER)
     (root / "meta/tasks.parquet").unlink()
     data = read(root, outcomes="failed=0,5")
     assert [(episode.name, episode.success) for episode in data.episodes][:2] == [(4, True), (5, False)]
     assert data.episodes[1].task == TASKS[1]
-    assert "git lfs pull" in data.notes[0] and "4 of its 8 episodes" in data.notes[1]
+    assert "git lfs pull" in data.notes[0] and "4 episodes not on disk" in data.notes[1]
     shutil.rmtree(root / "data/chunk-001")
     assert "git lfs pull" in question(root)
 
@@ -210,11 +248,99 @@ def test_rows_in_any_order_and_dropped_episodes(tmp_path):
 
 
 @pytest.mark.parametrize("file", ["info.json", "tasks.jsonl", "episodes.jsonl"])
-@pytest.mark.parametrize("content", [b"{", b"[1]", b"\xff\xfe", b"[" * 100_000], ids=range(4))
+@pytest.mark.parametrize("content", [b"{\n{}", b"[1]", b"\xff\xfe", b"[" * 100_000], ids=range(4))
 def test_damaged_metadata_is_named(tmp_path, file, content):
     root = so101(tmp_path, 1, version="v2.1")
     (root / "meta" / file).write_bytes(content)
     assert file in question(root)
+
+
+@pytest.mark.parametrize("file", ["meta/info.json", "meta/tasks.parquet", LISTING])
+def test_metadata_left_in_git_lfs_says_how_to_fetch_it(tmp_path, file):
+    root = so101(tmp_path)
+    (root / file).write_text(LFS_POINTER)
+    assert f"{file} is a Git LFS pointer. Run `git lfs pull`" in question(root)
+
+
+def with_listed(root, column, values):
+    write(pq.read_table(root / LISTING).append_column(column, [values]), root / LISTING)
+    return root
+
+
+@pytest.mark.parametrize(
+    ("column", "no", "yes"),
+    [("success", False, True), ("success", [0.0], [1.0]), ("episode_success", "failure", "success")],
+)
+def test_a_word_for_all_leaves_the_failures_in_meta_episodes_alone(tmp_path, column, no, yes):
+    root = with_listed(so101(tmp_path, 32), column, [no, yes, yes, yes] * 8)
+    assert successes(read(root, outcomes=None)) == successes(read(root)) == [False, True, True, True] * 8
+    assert "8 failures" in read(root).notes[-1]
+
+
+def test_a_recorded_outcome_that_is_not_understood_is_never_passed_over(tmp_path):
+    assert "'partial'" in question(with_listed(so101(tmp_path, 2), "success", ["yes", "partial"]))
+
+
+def test_a_torn_last_listing_gives_the_intact_episodes(tmp_path):
+    root = with_listed(so101(tmp_path, 6), "success", [False, True] * 3)
+    listing, last = pq.read_table(root / LISTING), root / LISTING.replace("file-000", "file-001")
+    write(listing[:3], root / LISTING)
+    write(listing[3:], last)
+    for torn in (last, root / "data/chunk-001/file-000.parquet"):
+        torn.write_bytes(torn.read_bytes()[:-40])
+    data = read(root, outcomes=None)
+    assert successes(data) == [False, True, False, None]
+    assert any("file-001.parquet is cut short" in note for note in data.notes)
+    (root / LISTING).write_bytes(last.read_bytes())
+    assert "file-000.parquet is damaged" in question(root)
+
+
+def test_a_torn_last_line_gives_the_intact_episodes(tmp_path):
+    file = so101(tmp_path, version="v2.1") / "meta/episodes.jsonl"
+    file.write_text(file.read_text()[:-9])
+    data = read(tmp_path)
+    assert len(data.episodes) == 4 and "episodes.jsonl is cut short" in data.notes[0]
+
+
+def eval_recording(root, seed):
+    """As `lerobot-eval` saves one environment's episode: with no names, and no instruction."""
+    saved = moves(seed)
+    columns = {"action": saved["action"], "agent_pos": saved["observation.state"][:, :4]}
+    save(root, [columns | {"next.success": at_the_end(seed % 2)}])
+    (root / LISTING).unlink()
+    write(pa.table({"task_index": [0], "task": [""]}), root / "meta/tasks.parquet")
+
+
+@pytest.mark.parametrize("folder", ["", "recordings", "recordings/lift_0"])
+def test_the_data_sets_of_lerobot_eval_read_as_one(tmp_path, folder):
+    for seed in range(22):
+        eval_recording(tmp_path / f"recordings/lift_0/batch_{seed // 11:04}/env_{seed % 11}", seed)
+    data = read(tmp_path / folder, space="libero", outcomes=None)
+    assert successes(data) == [False, True] * 11
+    assert (data.space, data.control_rate) == (LIBERO, 30)
+    for seed, episode in enumerate(data.episodes):
+        assert np.array_equal(episode.signals["joints"], moves(seed)["observation.state"][:, :4])
+    name = data.episodes[10].name
+    assert name.endswith("batch_0000-env_10-0") and len({episode.task for episode in data.episodes}) == 1
+    assert read(tmp_path / folder, space="libero", outcomes=f"succeeded={name}").episodes[10].success
+
+
+def test_tasks_that_lerobot_eval_left_unnamed_stay_apart(tmp_path):
+    for seed, task in enumerate(["lift_0", "lift_1"]):
+        eval_recording(tmp_path / "recordings" / task, seed)
+    assert [episode.task for episode in read(tmp_path, space="libero").episodes] == ["lift_0 0", "lift_1 0"]
+
+
+def test_a_folder_of_unrelated_data_sets_is_not_read_as_one(tmp_path):
+    so101(tmp_path / "cube")
+    so101(tmp_path / "drawer")
+    assert "no LeRobot meta/info.json" in question(tmp_path)
+
+
+def test_a_guard_for_another_control_rate_is_refused(tmp_path):
+    guard = calibrate(read(so101(tmp_path / "fast", 6)), 0.2, method="timer").guard
+    with pytest.raises(InputError, match="at 30 steps a second, not 10"):
+        evaluate(read(so101(tmp_path / "slow", fps=10)), guard)
 
 
 def test_a_nan_action_is_named(tmp_path):
@@ -234,10 +360,18 @@ def test_outcomes_come_from_a_column_before_a_word_for_all(tmp_path, column):
     assert successes(read(root, outcomes={0: True})) == [True, True, False, True]
 
 
+@pytest.mark.parametrize("column", ["next.success", "next.reward"])
+def test_a_success_in_any_frame_counts(tmp_path, column):
+    # The cube is in the box for a while, and the recording runs on after it has been knocked out.
+    midway = (np.arange(STEPS) // 10 == 3).astype(float)
+    root = so101(tmp_path, 2, extra=lambda index: {column: midway * index})
+    assert successes(read(root, outcomes=None)) == [False, True]
+
+
 @pytest.mark.parametrize("reward", [at_the_end(0.0), at_the_end(4.0), np.linspace(0, 1, STEPS)])
 def test_an_empty_staged_or_shaped_reward_is_no_outcome(tmp_path, reward):
     root = so101(tmp_path, extra=lambda index: {"next.reward": reward})
-    assert "shows no outcome" in question(root, outcomes=None)
+    assert "--outcomes" in question(root, outcomes=None)
 
 
 def test_the_user_gives_outcomes_in_several_ways(tmp_path):
@@ -246,9 +380,9 @@ def test_the_user_gives_outcomes_in_several_ways(tmp_path):
     mapping = {0: True, 1: False, 2: False, 3: True}
     for outcomes in ("failed=1-2", "succeeded=0,3", mapping, tmp_path / "outcomes.csv"):
         assert successes(read(root, outcomes=outcomes)) == [True, False, False, True]
-    for outcomes in ("failed=4", "failed=x", "sucess", {9: True}, {0: True}, {0: "no"}):
+    for outcomes in ("failed=4", "failed=x", "sucess", {9: True}, {0: "no"}):
         assert question(root, outcomes=outcomes)
-    with pytest.raises(InputError, match="exactly one"):
+    with pytest.raises(InputError, match="one data set"):
         read_episodes(root, so101(tmp_path / "other"), outcomes="failed=1")
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.lerobot.saved import KEPT, SO101, STEERED, TASKS, corrected_run
+from tests.lerobot.saved import KEPT, SO101, STEERED, TASKS, corrected_run, so101
 from vla_guard import Guard, calibrate, read_episodes
 from vla_guard.episodes import Outcome
 from vla_guard.episodes.lerobot import export_lerobot
@@ -94,8 +94,9 @@ def rollout(folder, name, *options):
         os.close(tty)
 
 
-def correct(terminal):
+def correct(terminal, announced="paused -> correcting"):
     terminal.press("\t")
+    terminal.shows(announced)
     terminal.sees(20, "leader")
     terminal.press("\t")
     terminal.shows("correcting -> paused")
@@ -117,13 +118,19 @@ def test_lerobot_loads_an_export(tmp_path):
 
 
 def test_from_recorded_attempts_to_an_alarm_and_a_correction(tmp_path):
-    with rollout(tmp_path, "first", "--strategy.record_autonomous=true") as terminal:
+    uploading = (
+        "--strategy.record_autonomous=true",
+        "--strategy.upload_every_n_episodes=2",
+        "--dataset.push_to_hub=true",
+    )
+    with rollout(tmp_path, "first", *uploading) as terminal:
         for attempt in range(5):
             if attempt:
                 terminal.press(" ")
             terminal.sees(60, "policy")
             terminal.press("y")
             terminal.shows("Attempt succeeded")
+    assert [episodes for _, (episodes,) in terminal.events("upload")] == [2, 4, 5]
     attempts = read_episodes(tmp_path / "first-run")
     lerobots = read_episodes(tmp_path / "first", outcomes="success")
     assert attempts.space == lerobots.space == SO101 and attempts.control_rate == 30
@@ -140,8 +147,10 @@ def test_from_recorded_attempts_to_an_alarm_and_a_correction(tmp_path):
         terminal.sees(45, "follower")
         before_help = terminal.events("policy", "follower")
         correct(terminal)
+        # The elbow is still jammed, far from the policy's target, so handing back would throw the arm.
         terminal.press(" ")
-        terminal.sees(3, "policy")
+        terminal.shows("the policy's target for elbow_flex.pos")
+        terminal.shows("autonomous -> paused")
         terminal.press("y")
         terminal.shows("Attempt succeeded")
 
@@ -150,8 +159,12 @@ def test_from_recorded_attempts_to_an_alarm_and_a_correction(tmp_path):
     proposed = [values for kind, values in before_help if kind == "policy"]
     sent = [values for kind, values in before_help if kind == "follower"]
     assert len(proposed) == alarm.step + 1 and proposed[-1] == alarm.action
-    assert sent == proposed[:-1] + [proposed[-2]] * (len(sent) - alarm.step)
-    assert episode.outcome is Outcome.ASSISTED and not episode.intervention[-1]
+    assert sent[: alarm.step] == proposed[:-1]
+    # The jammed elbow is held where it is, and no longer pushed. The gripper keeps its command.
+    (hold,) = np.unique(sent[alarm.step :], axis=0)
+    assert hold[2] == pytest.approx(-20, abs=1.5) and hold[5] == proposed[-2][5]
+    assert hold.tolist() == episode.actions[alarm.step].tolist()
+    assert (episode.outcome, episode.success) == (Outcome.ASSISTED, True)
 
     steered = [values for _, values in terminal.events("leader")]
     assert np.allclose(steered[0], sent[-1], atol=0.3)
@@ -180,16 +193,53 @@ def test_with_inference_in_the_background_and_a_leader_without_motors(tmp_path):
     Guard(TimerScorer(), 14.5, space=SO101).save(tmp_path / "guard.yaml")
     options = ("--inference.type=rtc", "--inference.rtc.enabled=false", "--teleop.has_motors=false")
     with rollout(tmp_path, "data", "--strategy.guard=guard.yaml", *options) as terminal:
-        terminal.shows("autonomous -> paused")
+        terminal.shows("A correction moves the follower to the leader")
         terminal.sees(5, "follower")
         sent = [values for _, values in terminal.events("follower")]
-        correct(terminal)
+        correct(terminal, announced="Moving the follower to the leader")
         since_the_pause = [values for _, values in terminal.events("follower")][len(sent) - 1 :]
         terminal.press("n")
         terminal.shows("Attempt failed")
     (episode,) = read_episodes(tmp_path / "data-run").episodes
-    assert sent[-1] == episode.actions[~episode.intervention][-1].tolist() != episode.alarms[0].action
-    assert np.abs(np.diff(since_the_pause, axis=0)).max() < 3
+    assert sent[-1] == episode.actions[episode.waiting][0].tolist() != episode.alarms[0].action
+    # The leader is 50 degrees away, and the follower takes 3 seconds to get there.
+    assert np.abs(np.diff(since_the_pause, axis=0)).max() < 1.5
+
+
+def test_a_yam_with_no_task_is_held_corrected_and_saved_unlabelled(tmp_path):
+    (tmp_path / "yam.yaml").write_text(json.dumps(SO101.replace(feedback=None).as_dict()))
+    options = ("--robot.driver=yam_follower", "--strategy.space=yam.yaml", "--dataset.single_task=")
+    jammed = ("--robot.jams_after=5", "--robot.can_hold=false", "--return_to_initial_position=false")
+    with rollout(tmp_path, "data", *options, *jammed) as terminal:
+        terminal.sees(20, "policy")
+        terminal.press("n")
+        terminal.shows("Attempt failed")
+        terminal.sees(5, "follower")
+        assert terminal.events("follower")[-1][1][2] == pytest.approx(-20, abs=1.5)
+        terminal.press(" ")
+        terminal.sees(10, "policy")
+        terminal.press(" ")
+        terminal.shows("autonomous -> paused")
+        correct(terminal)
+        terminal.press("y")
+        terminal.shows("Attempt succeeded")
+        terminal.press(" ")
+        terminal.sees(10, "policy")
+    episodes = read_episodes(tmp_path / "data-run").episodes
+    assert [episode.outcome.value for episode in episodes] == ["failure", "assisted", "unlabelled"]
+    assert {episode.task for episode in episodes} == {"task 0"}
+    steered = [values for _, values in terminal.events("leader")]
+    assert episodes[1].actions[episodes[1].intervention].tolist() == steered
+
+
+def test_a_guard_for_another_control_rate_never_moves_the_arm(tmp_path):
+    demonstrations = read_episodes(so101(tmp_path / "slow", 6, fps=10), outcomes="success")
+    calibrate(demonstrations, 0.2, method="timer").guard.save(tmp_path / "guard.yaml")
+    options = ("--strategy.guard=guard.yaml", "--return_to_initial_position=false")
+    with rollout(tmp_path, "data", *options) as terminal:
+        terminal.until(lambda: "at 10 steps a second, not 30" in terminal.screen or terminal.events("policy"))
+        terminal.screen = ""
+    assert not terminal.events("policy", "follower")
 
 
 def test_a_base_that_a_pause_would_not_stop_is_refused(tmp_path):

@@ -53,7 +53,7 @@ def main(args: argparse.Namespace) -> None:
     if source.suffix in GUARD_SUFFIXES or is_ready_guard:
         _change_rate(args)
         return
-    data = read_episodes(*args.data, space=args.space, outcomes=args.outcomes)
+    data = read_episodes(*args.data, space=args.space, outcomes=args.outcomes, state=args.state)
     result = calibrate(
         data.without_entropy() if args.no_entropy else data,
         args.false_alarms,

@@ -52,7 +52,7 @@ def main(args: argparse.Namespace) -> None:
     report = args.report or (None if args.json else DEFAULT_REPORT)
     if report:
         check_report_path(report)
-    data = read_episodes(*args.data, space=args.space, outcomes=args.outcomes)
+    data = read_episodes(*args.data, space=args.space, outcomes=args.outcomes, state=args.state)
     with _progress_bar() as progress:
         evaluation = evaluate(
             data.without_entropy() if args.no_entropy else data,

@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 
 from vla_guard.cli import options
+from vla_guard.core.wording import counted
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -21,6 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--camera", default="image", metavar="NAME", help="save frames as observation.images.NAME"
     )
+    options.add_outcomes(parser)
     options.add_json(parser)
 
 
@@ -35,9 +37,11 @@ def main(args: argparse.Namespace) -> None:
         successes_only=args.successes_only,
         fps=args.fps,
         camera=args.camera,
+        outcomes=args.outcomes,
     )
     output.notes(export.notes)
     if args.json:
         output.print_json(export._asdict())
     else:
-        output.say(f"Wrote {args.out}: {export.episodes} episodes, {export.frames} frames, as LeRobot v3.0.")
+        episodes, frames = counted(export.episodes, "episode"), counted(export.frames, "frame")
+        output.say(f"Wrote {args.out}: {episodes}, {frames}, as LeRobot v3.0.")

@@ -80,7 +80,7 @@ def add_space(parser: argparse.ArgumentParser) -> None:
 def add_outcomes(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--outcomes",
-        help="how a LeRobot data set's episodes ended, where it does not say: success, failure, "
+        help="how the unlabelled episodes ended: success, failure, "
         "failed=3,7-9 (and the rest succeeded), or a CSV file with the columns episode and success",
     )
 
@@ -108,6 +108,11 @@ def add_fitting(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--no-entropy", action="store_true", help="use the actions alone")
     add_space(parser)
     add_outcomes(parser)
+    parser.add_argument(
+        "--state",
+        choices=("libero", "joints", "none"),
+        help="how a LeRobot data set's state vector is laid out (default: as its axes' names say)",
+    )
     add_scores(parser)
     parser.add_argument("--seed", type=whole, default=0)
     add_json(parser)

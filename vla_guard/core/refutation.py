@@ -37,7 +37,7 @@ def refute_episodes(space: ActionSpace, episodes: Sequence[Array]) -> str | None
         is_signed = min(gripper) == -1 and name not in space.relative_grippers
         if too_far or (is_signed and abs(commands.min()) < 0.1 and np.ptp(commands) > 0):
             return (
-                f"The gripper {name} runs from {commands.min():g} to {commands.max():g}, "
+                f"The {name} command runs from {commands.min():g} to {commands.max():g}, "
                 f"but {gripper.open:g} is read as open and {gripper.closed:g} as closed."
             )
     return None

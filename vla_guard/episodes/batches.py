@@ -18,14 +18,26 @@ from vla_guard.core.errors import InputError
 
 MAX_LINES_ABOVE_HEADER, MAX_LINE = 50, 1 << 17
 SEPARATORS = ",;\t|"
+_GIT_LFS_POINTER = b"version https://git-lfs"
 _BLANK_ROW = re.compile(rf"\n[ {SEPARATORS}]+(?=[\r\n]|\Z)".encode())
 
 # From a header as the file has it to the name to read that column under, or None to skip it.
 Rename = Callable[[str], str | None]
+# Columns by name, and the numbers of their rows as an editor or a spreadsheet shows them.
+Batch = tuple[dict[str, pa.Array], Array]
 
 
-def read_batches(path: Path, rename: Rename) -> Iterator[tuple[dict[str, Any], Array]]:
-    """Each batch's columns, and the numbers of its rows as an editor or a spreadsheet shows them."""
+def check_downloaded(path: Path) -> None:
+    """Refuse the small file that a clone without Git LFS has in place of a large one."""
+    if path.is_file():
+        with path.open("rb") as file:
+            if file.read(len(_GIT_LFS_POINTER)) == _GIT_LFS_POINTER:
+                raise InputError(f"{path} is a Git LFS pointer. Run `git lfs pull` in its repository.")
+
+
+def read_batches(path: Path, rename: Rename) -> Iterator[Batch]:
+    """The columns that `rename` names, some rows at a time. A text file with none of them gives nothing."""
+    check_downloaded(path)
     with path.open("rb") as file:
         is_parquet = file.read(4) == b"PAR1"
     try:
@@ -37,6 +49,7 @@ def read_batches(path: Path, rename: Rename) -> Iterator[tuple[dict[str, Any], A
 
 
 def _choose(path: Path, headers: list[str], rename: Rename) -> dict[str, int]:
+    """The place among `headers` of each column that is read."""
     chosen: dict[str, int] = {}
     for index, header in enumerate(headers):
         tidy = re.sub(r"[\s-]+", "_", header.strip().lower())
@@ -48,7 +61,7 @@ def _choose(path: Path, headers: list[str], rename: Rename) -> dict[str, int]:
     return chosen
 
 
-def _parquet_batches(path: Path, rename: Rename) -> Iterator[tuple[dict[str, Any], Array]]:
+def _parquet_batches(path: Path, rename: Rename) -> Iterator[Batch]:
     with pq.ParquetFile(path) as file:
         headers = file.schema_arrow.names
         chosen = {name: headers[index] for name, index in _choose(path, headers, rename).items()}
@@ -58,7 +71,7 @@ def _parquet_batches(path: Path, rename: Rename) -> Iterator[tuple[dict[str, Any
             first += len(batch)
 
 
-def _find_header(path: Path, rename: Rename) -> tuple[int, str, list[str]]:
+def _find_header(path: Path, rename: Rename) -> tuple[int, str, list[str]] | None:
     """The line with the most known column names: its number, its separator and its cells."""
     with path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
         lines = list(islice(iter(lambda: file.readline(MAX_LINE), ""), MAX_LINES_ABOVE_HEADER))
@@ -73,13 +86,14 @@ def _find_header(path: Path, rename: Rename) -> tuple[int, str, list[str]]:
                 best, found = known, (number, separator, cells)
         if best > 3:
             break
-    if found is None:
-        raise InputError(f"{path} has no header naming the columns episode, task, success, step, action_0...")
     return found
 
 
-def _csv_batches(path: Path, rename: Rename) -> Iterator[tuple[dict[str, Any], Array]]:
-    header_line, separator, headers = _find_header(path, rename)
+def _csv_batches(path: Path, rename: Rename) -> Iterator[Batch]:
+    header = _find_header(path, rename)
+    if header is None:
+        return
+    header_line, separator, headers = header
     chosen = {name: str(index) for name, index in _choose(path, headers, rename).items()}
     names = [str(index) for index in range(len(headers))]
     with pyarrow.csv.open_csv(

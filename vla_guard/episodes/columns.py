@@ -40,11 +40,18 @@ class Columns:
 
 
 def read_columns(
-    path: Path, rename: Rename, text_columns: Collection[str] = (), list_columns: Collection[str] = ()
+    path: Path,
+    rename: Rename,
+    needed: str,
+    text_columns: Collection[str] = (),
+    list_columns: Collection[str] = (),
 ) -> Columns:
     """Read the columns that `rename` names.
 
     Args:
+        path: A CSV or Parquet file.
+        rename: Gives the name to read a column under, or None to skip it.
+        needed: The columns that such a file must have, in words, for the error if it has none.
         text_columns: Those that hold text. The rest hold numbers.
         list_columns: Those whose cells may be lists of numbers, which become the columns NAME_0, NAME_1...
     """
@@ -69,7 +76,7 @@ def read_columns(
         rows.append(row_numbers[filled])
         batches.append({name: column[filled] for name, column in values.items()})
     if not sum(map(len, rows)):
-        raise InputError(f"{path} has no rows of episode data (episode, task, success, step, action_0...).")
+        raise InputError(f"{path} has no header that names the columns {needed}, or no rows under it.")
 
     joined = {}
     for name in dict.fromkeys([name for batch in batches for name in batch]):
@@ -79,6 +86,7 @@ def read_columns(
 
 
 def _as_codes(column: Any, known: dict[str, int]) -> Array:
+    """Each cell's text as its number in `known`, which gains the texts that are new."""
     encoded = column.cast(pa.string()).fill_null("").dictionary_encode()
     lookup = [known.setdefault(label.strip(), len(known)) for label in encoded.dictionary.to_pylist()]
     return np.array(lookup, dtype=np.int32)[encoded.indices.to_numpy()]

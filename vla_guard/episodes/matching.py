@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from vla_guard.core.errors import InputError
-from vla_guard.core.profile import MismatchCheck
+from vla_guard.core.profile import GRIP_MARGIN, MismatchCheck
 from vla_guard.core.provenance import SAFE_ENTROPY_DIFFERS
 from vla_guard.core.space import ActionSpace
 from vla_guard.core.step import Trajectory
@@ -11,7 +11,7 @@ from vla_guard.episodes.dataset import Dataset
 from vla_guard.episodes.record import Episode
 from vla_guard.guard import Guard, Rule
 
-# Enough to tell whether most episodes are written otherwise than calibration's.
+# Enough to tell whether most episodes are in other units than the calibration's.
 EPISODES_TO_CHECK, STEPS_TO_CHECK = 25, 100
 
 
@@ -51,12 +51,22 @@ def rule_for(guard: Guard, trajectory: Trajectory) -> Rule:
 
 
 def _in_guards_space(dataset: Dataset, guard: Guard) -> Dataset:
+    """Declared actions have their grippers converted. Undeclared ones are read as the guard would live."""
+    own = dataset.action_space
+    guards = guard.scored_space(own.dof)
+    if dataset.space is None:
+        dataset = dataset if guards == own else replace(dataset, space=guards)
+        dataset.check_space()
+        return dataset
     if guard.space is None and guard.provenance is None:
         return dataset
-    return dataset.in_space(guard.scored_space(dataset.action_space.dof))
+    if not own.moves_like(guards):
+        raise InputError(f"The guard takes actions of {guards}, and these episodes are of {own}.")
+    return dataset.converted_to(guards)
 
 
 def _check_inputs(dataset: Dataset, guard: Guard) -> None:
+    """Refuse episodes that lack what the guard's score reads, or that hold it in another form."""
     space, provenance = dataset.action_space, guard.provenance
     for episode in dataset.unaided():
         trajectory = episode.trajectory(space)
@@ -77,18 +87,24 @@ def _check_inputs(dataset: Dataset, guard: Guard) -> None:
 
 
 def _check_units(dataset: Dataset, guard: Guard) -> None:
+    """Refuse episodes of which most would raise a fault about their units."""
     episodes = dataset.unaided()
     sample = episodes[:: max(1, len(episodes) // EPISODES_TO_CHECK)]
     mismatches = [_first_mismatch(episode, dataset.action_space, guard) for episode in sample]
     found = list(filter(None, mismatches))
     if 2 * len(found) > len(sample):
-        raise InputError(f"These episodes are not written as the guard's were: {found[0]}.")
+        raise InputError(f"These episodes do not match the calibration's: {found[0]}.")
 
 
 def _first_mismatch(episode: Episode, space: ActionSpace, guard: Guard) -> str | None:
     if guard.provenance is None or guard.provenance.profile is None:
         return None
     trajectory = episode.trajectory(space)
+    # Live, one episode may begin with another grip. If most do, the gripper is the other way round.
+    for axis, (lowest, highest) in zip(space.gripper_axes, guard.provenance.profile.first_grips):
+        if not lowest - GRIP_MARGIN <= trajectory.actions[0, axis] <= highest + GRIP_MARGIN:
+            name, command = space.names[axis], episode.actions[0, axis]
+            return f"they begin with the {name} command {command:g}, so declare which is open with --space"
     check = MismatchCheck(guard.provenance.profile, rule_for(guard, trajectory).scorer.signals)
     for step in range(min(len(episode), STEPS_TO_CHECK)):
         signals = {name: rows[step] for name, rows in trajectory.signals.items()}

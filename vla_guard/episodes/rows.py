@@ -15,7 +15,18 @@ from vla_guard.episodes.signal_columns import NUMBERED_COLUMN
 
 
 class SortedRows:
-    """Rows sorted by `group` (one value for each episode), then by step. `name` names a row's episode."""
+    """A table's rows, sorted by episode and then by step.
+
+    Args:
+        columns: The table.
+        group: For each row, a number that the rows of one episode share.
+        name: Gives the name of a row's episode, for errors.
+
+    Attributes:
+        order: The table's row at each sorted place.
+        continues: For each sorted row, whether it is of the same episode as the one before.
+        starts: The sorted place of each episode's first row.
+    """
 
     def __init__(self, columns: Columns, group: Array, name: Callable[[int], str]) -> None:
         self._columns, self._name = columns, name

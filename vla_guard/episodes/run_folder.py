@@ -16,6 +16,7 @@ from vla_guard.core.presets import LIBERO
 from vla_guard.core.provenance import ModelIdentity
 from vla_guard.core.space import ActionSpace
 from vla_guard.core.space_file import stored_space
+from vla_guard.core.wording import counted
 from vla_guard.episodes.dataset import Dataset
 from vla_guard.episodes.episode_file import FORMAT, check_format, read_episode, write_episode
 from vla_guard.episodes.record import Episode, Outcome
@@ -179,10 +180,10 @@ def read_run(path: Path) -> Dataset:
     crashed = sum(episode.outcome is Outcome.CRASHED for episode in episodes)
     faulty = sum(any(alarm.kind.is_fault for alarm in episode.alarms) for episode in episodes)
     counts = {
-        "crashed, and count as neither successes nor failures": crashed,
+        "crashed, which is neither a success nor a failure": crashed,
         "had a fault of the model, at which any guard alarms whatever its false-alarm rate": faulty,
     }
-    notes = [f"{path}: {count} episodes {what}." for what, count in counts.items() if count]
+    notes = [f"{path}: {counted(count, 'episode')} {what}." for what, count in counts.items() if count]
     space = stored_space(record.space)
     if space is None and any(episode.scene for episode in episodes):
         # Format 1 did not store the space, and its simulators all had this one.

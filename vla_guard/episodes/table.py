@@ -10,32 +10,32 @@ from vla_guard.core.actions import Array
 from vla_guard.core.errors import InputError
 from vla_guard.core.step import ARM_STATE, Signals
 from vla_guard.core.tasks import task_key
+from vla_guard.core.wording import counted
 from vla_guard.episodes.columns import Columns, read_columns
 from vla_guard.episodes.dataset import Dataset
-from vla_guard.episodes.record import Episode, Outcome, Scene
+from vla_guard.episodes.outcomes import YES_OR_NO
+from vla_guard.episodes.record import INTERFERED, Episode, Outcome, Scene
 from vla_guard.episodes.rows import SortedRows
 from vla_guard.episodes.signal_columns import NUMBERED_COLUMN, POSITION_COLUMNS, find_signals
 
-REQUIRED = ("episode", "task", "success", "step", "action_0")
+REQUIRED = ("episode", "task", "step", "action_0")
+_NEEDED = "episode, task, success, step, action_0..."
 _TEXT_COLUMNS = ("episode", "task", "success", "suite", "outcome", "intervention", "left_alone")
 _NUMBER_COLUMNS = ("step", "task_id", "init_state", "scene_draw", *POSITION_COLUMNS, "gripper_width")
 # Each cell of these may hold a whole vector, in place of the columns NAME_0, NAME_1...
 _LIST_COLUMNS = ("action", "entropy", "features", *ARM_STATE)
 _WHOLE_NUMBER = re.compile(r"(0|[1-9]\d{0,17})([.,]0)?")
-_YES_OR_NO = {
-    **dict.fromkeys(("1", "1.0", "1,0", "true", "yes", "success"), 1),
-    **dict.fromkeys(("0", "0.0", "0,0", "false", "no", "failure"), 0),
-}
 _NEITHER = -1
 # A table joined from a run's files keeps these, and they must not pass for the policy's own outcomes.
-_NOT_LABELS = {outcome.value: outcome for outcome in (Outcome.STOPPED, Outcome.ASSISTED, Outcome.CRASHED)}
+_NOT_LABELS = {outcome.value: outcome for outcome in (*INTERFERED, Outcome.CRASHED)}
 
 
 def read_table(path: Path) -> Dataset:
-    columns = read_columns(path, _known_name, _TEXT_COLUMNS, _LIST_COLUMNS)
+    """Read a table's episodes. Those whose `success` is empty, or missing, are unlabelled."""
+    columns = read_columns(path, _known_name, _NEEDED, _TEXT_COLUMNS, _LIST_COLUMNS)
     missing = [name for name in REQUIRED if name not in columns.values]
     if missing:
-        raise InputError(f"{path} has no column {', '.join(missing)}. A table needs {', '.join(REQUIRED)}...")
+        raise InputError(f"{path} has no column {', '.join(missing)}. A table needs {_NEEDED}")
     for name in ("episode", "task"):
         filled = columns.values[name] > 0
         if not filled.all():
@@ -52,11 +52,12 @@ def read_table(path: Path) -> Dataset:
     for index, start in enumerate(rows.starts):
         row = rows.order[start]
         suite = columns.text("suite", row).lower()
+        unless_named = Outcome.ASSISTED if helped[index] else Outcome.UNLABELLED
         episode = Episode(
             name=_name(columns.text("episode", row)),
             task=columns.text("task", row),
-            outcome=_outcome(columns.text("outcome", row), success[start], helped[index]),
-            success=bool(success[start]),
+            outcome=_NOT_LABELS.get(columns.text("outcome", row).lower(), unless_named),
+            success=None,
             actions=actions[index],
             entropy=entropy[index],
             signals=signals[index],
@@ -64,7 +65,7 @@ def read_table(path: Path) -> Dataset:
             suite=suite or None,
             left_alone=None if left_alone[start] == _NEITHER else bool(left_alone[start]),
         )
-        episodes.append(episode)
+        episodes.append(episode.labelled(None if success[start] == _NEITHER else bool(success[start])))
     episodes.sort(key=lambda e: (isinstance(e.name, str), e.name, e.suite or "", e.key, e.scene or ()))
     _tell_apart(episodes)
     return Dataset(episodes, notes=notes)
@@ -99,14 +100,16 @@ def _yes_or_no(columns: Columns, rows: SortedRows, name: str) -> Array:
     """For each sorted row: 1, 0 or _NEITHER."""
     if name not in columns.values:
         return np.full(len(rows.order), _NEITHER, dtype=np.int8)
-    meanings = np.array([_YES_OR_NO.get(label.lower(), _NEITHER) for label in columns.labels[name]], np.int8)
+    meanings = np.array([YES_OR_NO.get(label.lower(), _NEITHER) for label in columns.labels[name]], np.int8)
     return meanings[columns.values[name][rows.order]]
 
 
 def _read_success(columns: Columns, rows: SortedRows) -> Array:
+    """For each sorted row: 1, 0, or _NEITHER where its episode is unlabelled."""
     success = _yes_or_no(columns, rows, "success")
+    filled = columns.values["success"][rows.order] > 0 if "success" in columns.values else False
     rows.refuse(
-        success == _NEITHER,
+        (success == _NEITHER) & filled,
         lambda at: f"success is {columns.text('success', rows.order[at])!r}, not 1, 0, true or false",
     )
     changes = rows.continues & (np.diff(success, prepend=0) != 0)
@@ -129,29 +132,27 @@ def _read_signals(columns: Columns, rows: SortedRows) -> tuple[list[Signals], li
             elif measured.any():
                 with_gaps += 1
         if with_gaps and signal in ARM_STATE:
-            notes.append(f"{columns.path}: {with_gaps} episodes have gaps in {signal}, and go without it.")
+            notes.append(
+                f"{columns.path}: left out {signal} in {counted(with_gaps, 'episode')} where it has gaps."
+            )
     return signals, notes
 
 
 def _name(text: str) -> str | int:
+    """An episode's name, as a number if it is one. Leading zeros make it text."""
     number = _WHOLE_NUMBER.fullmatch(text)
     return int(number[1]) if number else text
-
-
-def _outcome(text: str, success: bool, helped: bool) -> Outcome:
-    if text.lower() in _NOT_LABELS:
-        return _NOT_LABELS[text.lower()]
-    if helped:
-        return Outcome.ASSISTED
-    return Outcome.SUCCESS if success else Outcome.FAILURE
 
 
 def _scene(columns: Columns, row: int, suite: str) -> Scene | None:
     task_id, init_state, draw = (
         columns.values[name][row] if name in columns.values else np.nan for name in Scene._fields[1:]
     )
-    if not suite or not np.isfinite(task_id + init_state):
+    if not np.isfinite(init_state):
         return None
+    # Such an episode cannot be replayed, but its start still tells it from a repeat.
+    if not np.isfinite(task_id):
+        suite, task_id = "", 0
     # In the official protocol, an episode's draw is its initial state's number.
     return Scene(suite, int(task_id), int(init_state), int(draw if np.isfinite(draw) else init_state))
 

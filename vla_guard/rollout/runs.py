@@ -169,7 +169,7 @@ def _select(episodes: list[Episode], only: Sequence[int | str] | None) -> list[E
 
 
 def _replay_job(episode: Episode, must_name_a_file: bool) -> Job:
-    if episode.scene is None:
+    if episode.scene is None or not episode.scene.suite:
         raise InputError(f"Replay needs a suite, task_id and init_state, and {episode.name} lacks some.")
     if must_name_a_file and not re.fullmatch(r"\w[\w .-]{0,150}", str(episode.name)):
         raise InputError(f"The episode {episode.name!r} cannot be a file's name. Rename it, or drop --out.")

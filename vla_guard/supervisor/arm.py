@@ -132,7 +132,7 @@ class ArmState:
                 for name, wish in grip.items()
                 if name in self.space.relative_grippers and isinstance(wish, str)
             }
-        action = self.space.steer(hold, command.motion, grip)
+        action = self.space.steer(hold, command.motion, grip) if command.action is None else command.action
         return action if is_usable(action.tolist()) else hold
 
     def jump(self, action: list[float]) -> str | None:

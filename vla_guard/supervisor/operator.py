@@ -85,11 +85,13 @@ class Command(NamedTuple):
         motion: How far to move each motion axis in this step, in its own units.
         grip: "open", "close", or a command in the gripper's own units. With several grippers, a
             mapping from their names to such values.
+        action: In place of `motion` and `grip`, the whole action, shape (dof,), as a leader arm gives it.
     """
 
     request: Request | None = None
     motion: ArrayLike | None = None
     grip: Grip | None = None
+    action: Array | None = None
 
 
 class Operator(Protocol):

@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from lerobot.configs import FeatureType, PolicyFeature
+from lerobot.datasets import LeRobotDataset
 from lerobot.inference.sync import SyncInferenceEngine
 from lerobot.policies.act.configuration_act import ACTConfig
 from lerobot.policies.act.modeling_act import ACTPolicy
@@ -50,6 +51,7 @@ class Device:
 @RobotConfig.register_subclass("simulated_so101")
 @dataclass
 class FollowerConfig(RobotConfig):
+    driver: str = "so_follower"
     can_hold: bool = True
     has_wheels: bool = False
     # The elbow stops following after this many commands.
@@ -62,7 +64,7 @@ class Follower(Device, Robot):
 
     def __init__(self, config):
         super().__init__(config)
-        self.config, self.supports_position_hold = config, config.can_hold
+        self.config, self.robot_type, self.supports_position_hold = config, config.driver, config.can_hold
         self.action_features = dict.fromkeys([*KEYS[:5], "x.vel"] if config.has_wheels else KEYS, float)
         self.observation_features = self.action_features | {"front": (SIDE, SIDE, 3)}
         self.joints, self.commands, self.noise = np.full(6, HOME), 0, np.random.default_rng(0)
@@ -147,4 +149,6 @@ if __name__ == "__main__":
     if not Path("policy").exists():
         save_policy("policy")
     SyncInferenceEngine.get_action = logged(SyncInferenceEngine.get_action)
+    # Nothing is uploaded: the log gets the number of episodes that would have been.
+    LeRobotDataset.push_to_hub = lambda dataset, **options: log("upload", [dataset.num_episodes])
     main()

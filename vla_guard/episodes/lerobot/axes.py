@@ -14,11 +14,9 @@ from vla_guard.episodes.lerobot.metadata import Info
 # Each matches a whole column, or the beginning of one of its parts, such as `action.left_arm`.
 ACTION_COLUMN = re.compile(r"actions?(?:\.(?P<part>.+))?")
 STATE_COLUMN = re.compile(
-    r"(?:observations?\.)?states?(?:\.(?P<part>.+))?"
+    r"(?:observations?\.)?(?:states?|agent_pos)(?:\.(?P<part>.+))?"
     r"|(?:observation\.)?(?P<bare>(?:joint|gripper|ee|eef|cartesian)_pos(?:e|itions?)?)"
 )
-# What converters call an axis that they know nothing about.
-_PLACEHOLDER = re.compile(r"(motor|action|actions|state|dim|axis|a|s)?[ _.]?\d+")
 
 
 @dataclass
@@ -34,26 +32,9 @@ class Axes:
     episodes: list[Array]
 
     def select(self, names: Sequence[str]) -> "Axes":
+        """These axes alone, in this order."""
         chosen = [self.names.index(name) for name in names]
         return Axes(list(names), [rows[:, chosen] for rows in self.episodes])
-
-    def values(self, axis: int) -> Array:
-        """One axis over all episodes, shape (steps,)."""
-        return np.concatenate([rows[:, axis] for rows in self.episodes])
-
-
-def is_placeholder(name: str) -> bool:
-    """Whether an axis's name is no more than its number."""
-    return bool(_PLACEHOLDER.fullmatch(name.lower()))
-
-
-def words(name: str) -> set[str]:
-    """The words of a name in any style.
-
-    >>> sorted(words("kLeftElbow.pos2"))
-    ['2', 'elbow', 'k', 'left', 'pos']
-    """
-    return {word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+", name)}
 
 
 def read_axes(pattern: re.Pattern[str], info: Info, episodes: Sequence[Frames]) -> Axes | None:
@@ -90,7 +71,10 @@ def _name_axes(given: list[str] | None, part: str | None, size: int) -> list[str
 
 
 def _first_of_chunk(episodes: list[Array]) -> int:
-    """The size of one action. Some recorders save with each frame the actions of the next frames too."""
+    """The size of one action. Some recorders save with each frame the actions of the next frames too.
+
+    Each frame then repeats the one before it exactly, shifted by one action.
+    """
     rows = max(episodes, key=len)
     width = rows.shape[1]
     if len(rows) < 3 or not np.ptp(rows, axis=0).any():

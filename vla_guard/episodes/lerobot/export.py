@@ -8,22 +8,38 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow.parquet as pq
+import yaml
 
 from vla_guard.core.actions import Array
 from vla_guard.core.errors import InputError
 from vla_guard.core.space import ActionSpace
 from vla_guard.core.step import ARM_STATE
+from vla_guard.core.wording import counted
 from vla_guard.episodes.episode_file import read_episode
-from vla_guard.episodes.lerobot.action_space import space_as_yaml
 from vla_guard.episodes.lerobot.metadata import OUTCOMES_FILE, SPACE_FILE
-from vla_guard.episodes.lerobot.outcomes import Label, write_labels
 from vla_guard.episodes.lerobot.writer import DatasetWriter
+from vla_guard.episodes.outcomes import (
+    RUN_OUTCOMES_FILE,
+    Label,
+    Outcomes,
+    with_outcomes,
+    with_own_outcomes,
+    write_labels,
+)
 from vla_guard.episodes.record import Episode, Outcome, settle_left_alone
 from vla_guard.episodes.run_folder import RUN_FILE, read_run
 from vla_guard.episodes.signal_columns import columns_for
 from vla_guard.scoring.scorer import positive
 
 _STATE = "observation.state"
+# Keys of the counts that become notes: what is counted, and the note around its number.
+_CRASHED = ("episode", "Left out {} that crashed.")
+_NO_LABEL = ("episode", "Left out {} with no label. --outcomes gives labels.")
+_NO_FRAMES = ("episode", "Left out {} with no frames.")
+_WAITED = ("step", "Left out {} in which the arm waited.")
+_OLD_FRAME = ("step", "The frame before is repeated at {} with none.")
+_OLD_STATE = ("step", "The state before is repeated at {} with none.")
+Counts = Counter[tuple[str, str]]
 
 
 class Export(NamedTuple):
@@ -42,10 +58,12 @@ def export_lerobot(
     successes_only: bool = False,
     fps: float | None = None,
     camera: str = "image",
+    outcomes: Outcomes | None = None,
 ) -> Export:
     """Write a run as a LeRobot v3.0 data set, with frames, state, actions and `intervention`.
 
     Steps in which the arm only waited for a person are left out, or a policy would learn to wait.
+    A retry's steps are neither the policy's nor a person's, and have a column `retry` of their own.
 
     Args:
         run: A run's folder.
@@ -54,25 +72,31 @@ def export_lerobot(
         successes_only: Leave out the episodes whose task was not done, with help or without.
         fps: Steps a second, for a run that did not record its control rate.
         camera: The frames are saved as `observation.images.CAMERA`.
+        outcomes: Labels for the run's episodes, as for `read_episodes`.
+
+    Returns:
+        How many episodes and frames were written, and notes for the user.
     """
     run, out = Path(run), Path(out).resolve()
     if not (run / RUN_FILE).is_file():
-        raise InputError(f"{run} is not a run's folder.")
+        raise InputError(f"{run} has no {RUN_FILE}, so it is not a run's folder.")
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise InputError(f"{out} exists, so it is left as it is. Choose a new or empty folder.")
     if not re.fullmatch(r"\w+", camera):
         raise InputError(f"A camera's name has only letters, digits and underscores, unlike {camera!r}.")
-    data = read_run(run)
+    data = with_outcomes(with_own_outcomes(read_run(run), run / RUN_OUTCOMES_FILE), outcomes)
     rate = data.control_rate if fps is None else positive("fps", fps)
     if rate is None:
         raise InputError(f"{run} did not record its control rate. Give its steps a second with --fps.")
     left_alone = dict(zip(data.episodes, settle_left_alone(data.episodes)))
 
-    counts = Counter[str]()
+    counts = Counts()
     chosen = _choose(data.episodes, corrections_only, successes_only, counts)
     with_frames = [episode for episode in chosen if "frame" in pq.read_schema(_file(run, episode)).names]
-    counts["episodes have no frames, and are left out"] = len(chosen) - len(with_frames or chosen)
+    counts[_NO_FRAMES] = len(chosen) - len(with_frames or chosen)
     episodes = with_frames or chosen
+    unlabelled = sum(episode.success is None for episode in episodes)
+    any_retry = not corrections_only and any(_flags(e, e.retrying).any() for e in episodes)
     state = _state_signals(episodes)
     names = {"action": data.action_space.names, _STATE: _state_names(episodes[0], state, data.action_space)}
 
@@ -86,16 +110,28 @@ def export_lerobot(
             frames = read_episode(_file(run, episode), frames=True).frames
             for steps in _stretches(episode, corrections_only):
                 pictures = _pictures(frames, steps, episode, counts) if frames else None
-                writer.add(episode.task, _columns(episode, steps, state, counts), pictures)
+                columns = _columns(episode, steps, state, counts)
+                if any_retry:
+                    columns["retry"] = _flags(episode, episode.retrying)[steps]
+                # The column has no way to say "not known", and False would call it a failure.
+                if not unlabelled:
+                    columns["next.success"] = columns["next.done"] & bool(episode.success)
+                writer.add(episode.task, columns, pictures)
                 labels.append(Label(episode.success, episode.outcome, left_alone[episode]))
-            counts["steps in which the arm waited are left out"] += int(_waiting(episode).sum())
+            counts[_WAITED] += int(_flags(episode, episode.waiting).sum())
         writer.finish()
         write_labels(root / OUTCOMES_FILE, labels)
         if data.space:
-            (root / SPACE_FILE).write_text(space_as_yaml(data.space))
+            (root / SPACE_FILE).write_text(
+                yaml.safe_dump(data.space.as_dict(), default_flow_style=None, sort_keys=False)
+            )
         root.replace(out)
 
-    notes = [f"{count} {what}." for what, count in counts.items() if count]
+    notes = [note.format(counted(count, noun)) for (noun, note), count in counts.items() if count]
+    if unlabelled:
+        notes.append(
+            f"With {counted(unlabelled, 'episode')} unlabelled, there is no next.success. Try --outcomes."
+        )
     if not with_frames:
         notes.append("The run has no frames. Record them with --frames, or with image= in a Recorder.")
     if not state:
@@ -108,37 +144,47 @@ def _file(run: Path, episode: Episode) -> Path:
 
 
 def _choose(
-    episodes: list[Episode], corrections_only: bool, successes_only: bool, counts: Counter[str]
+    episodes: list[Episode], corrections_only: bool, successes_only: bool, counts: Counts
 ) -> list[Episode]:
+    """The episodes that have something to export."""
     finished = [episode for episode in episodes if episode.outcome is not Outcome.CRASHED]
-    counts["episodes crashed, and are left out"] = len(episodes) - len(finished)
+    counts[_CRASHED] = len(episodes) - len(finished)
+    if successes_only:
+        counts[_NO_LABEL] = sum(episode.success is None for episode in finished)
     wanted = [episode for episode in finished if episode.success or not successes_only]
     chosen = [episode for episode in wanted if _stretches(episode, corrections_only)]
     if not chosen:
         kind = "successful" if successes_only else "finished"
         steered = " in which a person steered" if corrections_only else ""
-        raise InputError(f"The run has no {kind} episode{steered}, so there is nothing to export.")
+        advice = (
+            f" Label its {counted(counts[_NO_LABEL], 'unlabelled episode')} with --outcomes."
+            if counts[_NO_LABEL]
+            else ""
+        )
+        raise InputError(f"The run has no {kind} episode{steered}, so there is nothing to export.{advice}")
     return chosen
 
 
-def _waiting(episode: Episode) -> Array:
-    return np.zeros(len(episode), dtype=bool) if episode.waiting is None else episode.waiting
+def _flags(episode: Episode, flags: Array | None) -> Array:
+    """One of an episode's flags, shape (steps,). One that was not recorded is never set."""
+    return np.zeros(len(episode), dtype=bool) if flags is None else flags
 
 
-def _intervention(episode: Episode) -> Array:
-    return np.zeros(len(episode), dtype=bool) if episode.intervention is None else episode.intervention
+def _steered(episode: Episode) -> Array:
+    """Where a person chose the action, shape (steps,)."""
+    by_nobody = _flags(episode, episode.waiting) | _flags(episode, episode.retrying)
+    return _flags(episode, episode.intervention) & ~by_nobody
 
 
 def _stretches(episode: Episode, corrections_only: bool) -> list[Array]:
-    """The steps of each episode that this one becomes."""
-    kept = ~_waiting(episode)
+    """The steps of each exported episode that this one becomes."""
+    kept = ~_flags(episode, episode.waiting)
     if not corrections_only:
         return [np.flatnonzero(kept)] if kept.any() else []
-    intervention = _intervention(episode)
-    # The count of the policy's steps stands still throughout one correction.
-    policy_steps = np.cumsum(~intervention)
-    steered = np.flatnonzero(kept & intervention)
-    return [steered[policy_steps[steered] == count] for count in np.unique(policy_steps[steered])]
+    # A correction lasts until the policy or a retry moves the arm, so this count stands still during it.
+    others_steps = np.cumsum(kept & ~_steered(episode))
+    steered = np.flatnonzero(_steered(episode))
+    return [steered[others_steps[steered] == count] for count in np.unique(others_steps[steered])]
 
 
 def _state_signals(episodes: list[Episode]) -> list[str]:
@@ -158,24 +204,24 @@ def _state_names(episode: Episode, signals: list[str], space: ActionSpace) -> li
     return [name for signal, size in sizes.items() for name in columns_for(signal, size)]
 
 
-def _columns(episode: Episode, steps: Array, state: list[str], counts: Counter[str]) -> dict[str, Array]:
+def _columns(episode: Episode, steps: Array, state: list[str], counts: Counts) -> dict[str, Array]:
+    """The columns that every export has, for these steps of an episode."""
     columns: dict[str, Array] = {"action": episode.actions[steps].astype(np.float32)}
     if state:
         rows = np.hstack([episode.signals[name] for name in state])
         latest = _latest(np.isfinite(rows).all(axis=1))[steps]
-        counts["steps have no state of their own, and repeat the one before"] += int(sum(latest != steps))
+        counts[_OLD_STATE] += int(sum(latest != steps))
         columns[_STATE] = rows[latest].astype(np.float32)
-    columns["intervention"] = _intervention(episode)[steps]
+    columns["intervention"] = _steered(episode)[steps]
     columns["next.done"] = steps == steps[-1]
-    columns["next.success"] = columns["next.done"] & episode.success
     return columns
 
 
-def _pictures(frames: list[bytes], steps: Array, episode: Episode, counts: Counter[str]) -> list[bytes]:
+def _pictures(frames: list[bytes], steps: Array, episode: Episode, counts: Counts) -> list[bytes]:
     latest = _latest(np.array([bool(frame) for frame in frames]))[steps]
     if not frames[latest[0]]:
         raise InputError(f"The episode {episode.name} has no frame until after its step {steps[0]}.")
-    counts["steps have no frame of their own, and repeat the one before"] += int(sum(latest != steps))
+    counts[_OLD_FRAME] += int(sum(latest != steps))
     return [frames[step] for step in latest]
 
 

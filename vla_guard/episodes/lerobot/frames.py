@@ -12,13 +12,14 @@ import pyarrow.parquet as pq
 
 from vla_guard.core.actions import Array
 from vla_guard.core.errors import InputError
+from vla_guard.core.wording import counted
+from vla_guard.episodes.batches import check_downloaded
 from vla_guard.episodes.columns import MAX_ROWS
 
 # One episode's columns. Numbers have shape (steps, size), and text (steps,).
 Frames = dict[str, Array]
 
 _EPISODE_FILE = re.compile(r"episode_(\d+)")
-_GIT_LFS_POINTER = b"version https://git-lfs"
 _LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
 # A chunk of actions, or a pose for each of two hands, is a list of lists.
 _MAX_NESTING = 3
@@ -55,6 +56,7 @@ def read_frames(root: Path, wanted: Callable[[str], bool]) -> tuple[dict[int, Fr
 
 
 def _split(table: pa.Table, path: Path) -> dict[int, Frames]:
+    """One file's rows, by episode."""
     if not len(table):
         return {}
     columns = {}
@@ -114,9 +116,9 @@ def _join(pieces: list[Frames], where: str) -> Frames:
 
 
 def _describe_unreadable(paths: list[Path]) -> str:
-    cause = "It is damaged, or its recording or download did not finish."
-    if paths[0].is_file():
-        with paths[0].open("rb") as file:
-            if file.read(len(_GIT_LFS_POINTER)) == _GIT_LFS_POINTER:
-                cause = "It is a Git LFS pointer: run `git lfs pull`."
-    return f"{len(paths)} data files cannot be read and are left out, such as {paths[0].name}. {cause}"
+    try:
+        check_downloaded(paths[0])
+        cause = f"{paths[0].name} is damaged, or its recording or download did not finish."
+    except InputError as error:
+        cause = str(error)
+    return f"{counted(len(paths), 'data file')} could not be read. {cause}"

@@ -1,6 +1,7 @@
 """What a LeRobot data set's `meta/` folder says: its features, tasks and episodes."""
 
 import json
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -8,16 +9,21 @@ from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import AliasChoices, BaseModel, Field, ValidationError
 
 from vla_guard.core.errors import InputError
+from vla_guard.episodes.batches import check_downloaded
 
 INFO_FILE = "meta/info.json"
 # Two files that LeRobot ignores. They keep what its format has no place for.
 SPACE_FILE = "meta/action_space.yaml"
 OUTCOMES_FILE = "meta/outcomes.csv"
+SUCCESS_COLUMNS = ("next.success", "success", "is_success", "is_episode_successful", "episode_success")
 READABLE_VERSIONS = ("2", "3")
 MAX_JSON_BYTES = 256 << 20
+# `lerobot-eval` writes OUTPUT/recordings/TASK, with a level for each batch and environment if it has several.
+_EVAL_FOLDER = re.compile(r"recordings|(batch|env)_\d+")
+_EVAL_DEPTH = 4
 
 
 class Feature(BaseModel):
@@ -45,24 +51,36 @@ class Info(BaseModel):
 
 
 class ListedEpisode(BaseModel):
-    """One episode's entry in `meta/`."""
+    """One episode's entry in `meta/`. Forks of LeRobot add its `success`."""
 
     episode_index: int
     length: int | None = None
     tasks: list[str | int | None] | str | None = None
+    success: Any = Field(default=None, validation_alias=AliasChoices(*SUCCESS_COLUMNS))
 
     @property
     def task(self) -> str | None:
+        """Its first instruction."""
         tasks = self.tasks if isinstance(self.tasks, list) else [self.tasks]
         return next((task for task in tasks if isinstance(task, str)), None)
 
 
-def is_lerobot(path: Path) -> bool:
-    """Whether `path` is a LeRobot data set's folder."""
-    return (path / INFO_FILE).is_file()
+def find_data_sets(path: Path) -> list[Path]:
+    """`path` if it is a LeRobot data set, or else the data sets that `lerobot-eval` wrote under it."""
+    if (path / INFO_FILE).is_file():
+        return [path]
+    found = []
+    for depth in range(1, _EVAL_DEPTH + 1):
+        for file in path.glob("*/" * depth + INFO_FILE):
+            root = file.parents[1]
+            if any(map(_EVAL_FOLDER.fullmatch, (path.resolve().name, *root.relative_to(path).parts))):
+                found.append(root)
+    # With its numbers padded, env_10 sorts after env_9.
+    return sorted(found, key=lambda root: re.sub(r"\d+", lambda number: number[0].zfill(9), str(root)))
 
 
 def read_info(root: Path) -> Info:
+    """The data set's info.json. A format that cannot be read is refused."""
     with _reading(root / INFO_FILE):
         info = Info.model_validate_json(_read_text(root / INFO_FILE))
     if info.codebase_version.lstrip("v").partition(".")[0] not in READABLE_VERSIONS:
@@ -80,21 +98,42 @@ def read_tasks(root: Path) -> dict[int, str]:
             column = "task" if "task" in table.column_names else "__index_level_0__"
             return dict(zip(table["task_index"].to_pylist(), table[column].cast(pa.string()).to_pylist()))
     with _reading(lines_file):
-        return {int(line["task_index"]): str(line["task"] or "") for line in _read_lines(lines_file)}
+        lines = map(json.loads, _read_lines(lines_file))
+        return {int(line["task_index"]): str(line["task"] or "") for line in lines}
 
 
-def read_listing(root: Path) -> dict[int, ListedEpisode]:
-    """The episodes that `meta/` lists, by index. A partial download may have fewer, or lack the list."""
-    lines_file = root / "meta/episodes.jsonl"
+def read_listing(root: Path) -> tuple[dict[int, ListedEpisode], list[str]]:
+    """The episodes that `meta/` lists, by index, and notes.
+
+    A partial download may list fewer, or none. An interrupted recording leaves the list's end torn.
+    """
+    tables, lines_file = sorted(root.glob("meta/episodes/**/[!.]*.parquet")), root / "meta/episodes.jsonl"
     entries: list[ListedEpisode] = []
-    for file in sorted(root.glob("meta/episodes/**/[!.]*.parquet")):
-        with _reading(file), pq.ParquetFile(file) as table:
-            columns = [name for name in ListedEpisode.model_fields if name in table.schema_arrow.names]
-            entries += map(ListedEpisode.model_validate, table.read(columns).to_pylist())
-    if not entries:
+    torn = None
+    for file in tables:
+        with _reading(file):
+            try:
+                names = pq.read_schema(file).names
+            except pa.ArrowInvalid:
+                if file != tables[-1]:
+                    raise
+                torn = file
+                break
+            columns = [name for name in names if name in (*ListedEpisode.model_fields, *SUCCESS_COLUMNS)]
+            entries += map(ListedEpisode.model_validate, pq.read_table(file, columns=columns).to_pylist())
+    if not tables:
         with _reading(lines_file):
-            entries += map(ListedEpisode.model_validate, _read_lines(lines_file))
-    return {entry.episode_index: entry for entry in entries}
+            lines = _read_lines(lines_file)
+            if lines and lines[-1].startswith("{") and not lines[-1].rstrip().endswith("}"):
+                torn, lines = lines_file, lines[:-1]
+            entries += map(ListedEpisode.model_validate, map(json.loads, lines))
+    notes = []
+    if torn:
+        notes.append(
+            f"{torn.relative_to(root)} is cut short, as an interrupted recording leaves it. "
+            "The episodes whose frames are whole are read, without what it said of them."
+        )
+    return {entry.episode_index: entry for entry in entries}, notes
 
 
 def _flatten_names(names: Any) -> list[str]:
@@ -116,14 +155,16 @@ def _read_text(path: Path) -> str:
     return path.read_text(encoding="utf-8-sig")
 
 
-def _read_lines(path: Path) -> list[Any]:
+def _read_lines(path: Path) -> list[str]:
     if not path.is_file():
         return []
-    return [json.loads(line) for line in _read_text(path).split("\n") if line.strip()]
+    return [line for line in _read_text(path).split("\n") if line.strip()]
 
 
 @contextmanager
 def _reading(path: Path) -> Iterator[None]:
+    """Name `path` in any error that reading it raises."""
+    check_downloaded(path)
     try:
         yield
     except ValidationError as error:

@@ -90,6 +90,7 @@ class DatasetWriter:
             self._write_data_file()
 
     def finish(self) -> None:
+        """Write the last data file, and `meta/`."""
         self._write_data_file()
         listing = self._path("meta/episodes/chunk-000/file-000.parquet")
         pq.write_table(pa.Table.from_pylist(self._listing), listing)
