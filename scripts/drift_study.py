@@ -11,7 +11,7 @@ import numpy as np
 
 from vla_guard import calibrate, read_episodes
 from vla_guard.episodes import Dataset, Episode
-from vla_guard.evaluation.drift import DriftCheck, Seen, find_drift
+from vla_guard.evaluation.drift import DriftCheck, Finished, find_drift
 from vla_guard.evaluation.scored import ScoredEpisodes
 from vla_guard.evaluation.splits import episode_splits, find_families
 from vla_guard.guard import Guard
@@ -22,7 +22,7 @@ LOOKS = ("report", "logging run", "stopping run")
 def noticed(guard: Guard, episodes: list[Episode], dataset: Dataset) -> dict[str, float]:
     """The false-alarm rate, and whether each of LOOKS gives the notice. Runs go task by task."""
     scored = ScoredEpisodes.by(guard, sorted(episodes, key=lambda episode: episode.key), dataset)
-    left_alone = [Seen.of(guard, e, bool(alarmed)) for e, alarmed in zip(scored.episodes, scored.alarmed)]
+    left_alone = [Finished.of(guard, e, bool(alarmed)) for e, alarmed in zip(scored.episodes, scored.alarmed)]
     found = {"report": bool(find_drift(guard, left_alone))}
     for look, run in zip(LOOKS[1:], (left_alone, [seen._replace(success=None) for seen in left_alone])):
         check = DriftCheck(guard)

@@ -39,10 +39,8 @@ def one_draw(dataset: Dataset, seed: int) -> list[list[float]]:
     before = calibrate(replace(dataset, episodes=first)).guard
     both = first + finished_under(before, guarded, dataset, rng)
     after = calibrate(replace(dataset, episodes=both)).guard
-    figures = [
-        measure(ScoredEpisodes.by(guard, fresh, dataset), intervals=False) for guard in (before, after)
-    ]
-    return [[row[name] for name in MEASURES] for row in figures]
+    figures = [measure(ScoredEpisodes.by(guard, fresh, dataset)) for guard in (before, after)]
+    return [[row["steps_saved"], row["false_alarm_rate"], row["recall"]] for row in figures]
 
 
 def main() -> None:

@@ -2,13 +2,11 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
-from scipy.stats import betabinom
 
 from scripts.synthetic import make_dataset
 from vla_guard import Guard, calibrate, evaluate
 from vla_guard.core.provenance import Provenance
+from vla_guard.core.verdict import AlarmKind
 from vla_guard.episodes import Episode, Outcome
 from vla_guard.episodes.record import Alarm
 from vla_guard.evaluation import drift
@@ -31,10 +29,9 @@ def notice_after(guard, episodes):
     return check.notice
 
 
-@given(st.integers(0, 60), st.integers(0, 60), st.floats(0.01, 0.99), st.integers(2, 300))
-def test_the_tail_is_scipys(events, others, rate, weight):
-    expected = betabinom.sf(events - 1, events + others, rate * weight, (1 - rate) * weight)
-    assert chance_of_at_least(events, events + others, rate, weight) == pytest.approx(expected, abs=1e-9)
+def test_the_tail_of_a_uniform_rate_is_even():
+    """Beta(1, 1) makes every count from 0 to 9 as likely as the others."""
+    assert [chance_of_at_least(count, 9, 0.5, 2) for count in (0, 1, 9)] == pytest.approx([1, 0.9, 0.1])
 
 
 @pytest.mark.parametrize("successes", [19, 59, 199, 1999])
@@ -92,10 +89,10 @@ def test_a_guard_that_promised_no_rate_is_never_noticed():
 
 def test_faults_are_not_held_against_the_calibration():
     episode = Episode(0, TASKS[0], Outcome.SUCCESS, True, np.zeros((3, 7)), left_alone=True)
-    for reason, is_drift in (("fault: the action is NaN", False), ("too slow", True)):
+    for kind, is_drift in ((AlarmKind.FAULT, False), (AlarmKind.SCORE, True)):
         check = DriftCheck(guard_of())
         for _ in range(10):
-            check.add_episode(replace(episode, alarms=[Alarm(1, 2.0, 1.0, reason, [])]))
+            check.add_episode(replace(episode, alarms=[Alarm(1, 2.0, 1.0, "", [], kind)]))
         assert bool(check.notice) == is_drift
 
 

@@ -1,12 +1,16 @@
+import csv
 from dataclasses import replace
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
+from scipy.stats import betabinom
 
-from scripts.synthetic import make_dataset, write_csv
+from scripts.synthetic import make_dataset, with_state, write_csv
 from vla_guard import ActionSpace, Guard, InputError, calibrate, evaluate
+from vla_guard.core.provenance import Provenance
 from vla_guard.episodes import Dataset, Episode, Outcome, Scene
-from vla_guard.evaluation import deployment
+from vla_guard.evaluation import cross_validation
 from vla_guard.evaluation.methods import Method
 from vla_guard.evaluation.scored import ScoredEpisodes
 from vla_guard.evaluation.splits import episode_splits, find_families, task_splits
@@ -162,14 +166,18 @@ def test_a_fixed_scores_threshold_comes_from_the_training_episodes():
     episodes = of_lengths(range(10, 30), True)
     families = {episode: number for number, episode in enumerate(episodes)}
     splits = episode_splits(episodes, families, seed=0, count=20)
-    scored = deployment.cross_validated(Method(TimerScorer(), Dataset(episodes)), splits, families, 0.05, 0)
+    scored = cross_validation.cross_validated(
+        Method(TimerScorer(), Dataset(episodes)), splits, families, 0.05, 0
+    )
     assert [len(episode) for episode, alarmed in zip(scored.episodes, scored.alarmed) if alarmed] == [29]
 
 
 @pytest.mark.parametrize("rate", [0.05, 0.2])
 def test_the_studys_timers_are_set_for_the_guards_rate(rate, monkeypatch):
     episodes = of_lengths(range(20, 120), True) + of_lengths([150] * 10, False)
-    monkeypatch.setattr(deployment, "calibrate", lambda *args, **kw: calibrate(*args, **kw, method="timer"))
+    monkeypatch.setattr(
+        cross_validation, "calibrate", lambda *args, **kw: calibrate(*args, **kw, method="timer")
+    )
     methods = evaluate(Dataset(episodes), false_alarms=rate).results["suites"][0]["methods"]
     for name in ("guard", *TIMERS):
         assert methods[name]["false_alarm_rate"] == pytest.approx(rate, abs=0.021)
@@ -253,6 +261,93 @@ def test_a_report_replaces_only_a_report(tmp_path):
         with pytest.raises(InputError, match="is not a report"):
             evaluation.write_report(path)
         assert path.read_text() == theirs
+
+
+def test_too_few_successes_are_blamed_and_not_the_missing_entropies():
+    with pytest.raises(InputError, match=r"^Too few successes to study: this data set has 12 succ") as error:
+        evaluate(make_dataset(16).without_entropy())
+    assert "entrop" not in str(error.value)
+
+
+def test_a_suite_that_contradicts_the_data_is_refused():
+    episodes = [replace(episode, suite="LIBERO-Goal") for episode in make_dataset(8).episodes]
+    assert evaluate(Dataset(episodes), Guard(TimerScorer(), 70), suite="libero_goal").results["episodes"] == 8
+    with pytest.raises(InputError, match=r"--suite libero_10 is for .* these are of libero_goal"):
+        evaluate(Dataset(episodes), Guard(TimerScorer(), 70), suite="libero_10")
+
+
+def test_a_dropped_copy_is_named():
+    episodes = make_dataset(8).episodes
+    data = Dataset([*episodes, replace(episodes[0], name="again")])
+    (note,) = evaluate(data, Guard(TimerScorer(), 70)).results["notes"]
+    assert note.endswith("leaves out 1 of 9 episodes: again.")
+
+
+def test_a_fallback_rule_is_reported_under_its_own_name():
+    guard = calibrate(with_state(make_dataset(48).without_entropy())).guard
+    fresh = make_dataset(16, seed=1).without_entropy()
+    full, fallback = (evaluate(data, guard).results for data in (with_state(fresh), fresh))
+    assert "position" in full["guard"]["score"] and full["notes"] == []
+    assert fallback["guard"]["rules"] == {fallback["guard"]["score"]: 16}
+    assert fallback["guard"]["score"].endswith("(actions alone)")
+    (note,) = fallback["notes"]
+    assert note.startswith("There is no position") and fallback["guard"]["score"] in note
+
+
+@pytest.mark.parametrize(("alarms", "words"), [(0, None), (2, "may well be chance"), (8, "no longer fits")])
+def test_false_alarms_above_the_target_are_held_against_chance(alarms, words):
+    guard = Guard(TimerScorer(), 35 - alarms, provenance=Provenance(7, 39, 10, "timer", 0.05))
+    results = evaluate(Dataset(of_lengths(range(20, 36), True) + of_lengths([99], False)), guard).results
+    assert results["false_alarm_rate"] == alarms / 16
+    if words:
+        assert words in results["summary"]
+        assert results["false_alarm_chance"] == pytest.approx(betabinom.sf(alarms - 1, 16, 2, 38))
+    else:
+        assert "target" not in results["summary"] and results["false_alarm_chance"] is None
+
+
+@pytest.mark.parametrize(
+    ("limit", "words"),
+    [
+        (29, "save 20% of the steps, and leave the success rate at 90.9%. That gets 25% more tasks"),
+        (20, "lower the success rate from 90.9% to 9.1%. That is no better than running fewer episodes"),
+    ],
+)
+def test_the_cost_of_stopping_is_counted_over_all_episodes(limit, words):
+    episodes = of_lengths(range(20, 30), True) + of_lengths([99], False)
+    assert words in evaluate(Dataset(episodes), Guard(TimerScorer(), limit)).results["stopping"]
+
+
+def test_the_studys_pooled_figures_are_in_a_table(study):
+    results, _ = study
+    assert results["pooled"].keys() == {"guard", *TIMERS}
+    assert results["pooled"]["guard"]["episodes"] == 64
+    assert results["pooled"]["guard"]["steps_saved"] == results["steps_saved"]
+
+
+def test_tables_and_plots_are_exported(cli, tmp_path):
+    episodes = [replace(episode, task="=1+1") for episode in make_dataset(16, tasks=1).episodes]
+    Guard(TimerScorer(), 50).save(tmp_path / "guard.yaml")
+    command = (
+        "evaluate",
+        write_csv(episodes, tmp_path / "a.csv"),
+        "--guard",
+        "guard.yaml",
+        "--export",
+        "paper",
+    )
+    results, folder = cli(*command, "--json").json, tmp_path / "paper"
+
+    def rows(pattern):
+        return list(csv.DictReader(next(folder.glob(pattern)).read_text().splitlines()))
+
+    guard = rows("*by-method.csv")[0]
+    assert float(guard["Steps saved"]) == results["steps_saved"]
+    assert [float(guard[f"Recall, {end}"]) for end in ("low", "high")] == results["intervals"]["recall"]
+    assert rows("*by-task.csv")[0]["Task"] == "'=1+1"
+    assert next(folder.glob("*.pdf")).read_bytes().startswith(b"%PDF")
+    assert "false alarms" in "".join(ElementTree.parse(next(folder.glob("*.svg"))).getroot().itertext())
+    assert "is not an empty folder" in cli(*command).err
 
 
 def test_length_gives_real_openvla_failures_away(real_episodes):

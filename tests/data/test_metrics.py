@@ -9,7 +9,8 @@ from sklearn import metrics
 from vla_guard.calibration.ranking import auroc
 from vla_guard.episodes import Episode, Outcome
 from vla_guard.evaluation.methods import prefix_cvar
-from vla_guard.evaluation.metrics import classification, exact_interval, measure, trade_off, within_task_auroc
+from vla_guard.evaluation.metrics import exact_interval, measure, trade_off, within_task_auroc
+from vla_guard.evaluation.paper import table_row
 from vla_guard.evaluation.scored import ScoredEpisodes
 
 # Few values, so that ties are common.
@@ -36,12 +37,13 @@ def test_within_task_auroc_weights_tasks_by_their_pairs(rows):
 
 
 def test_failure_is_the_positive_class():
-    figures = classification(np.array([1, 1, 1, 0], dtype=bool), np.array([1, 0, 0, 0], dtype=bool))
-    assert figures == pytest.approx({"accuracy": 1 / 2, "precision": 1 / 3, "recall": 1, "f1": 1 / 2})
+    row = table_row(np.array([1.0, 1, 1, 0]), 0.5, np.array([1, 0, 0, 0], dtype=bool))
+    figures = [row[key] for key in ("accuracy", "precision", "recall", "f1")]
+    assert figures == pytest.approx([1 / 2, 1 / 3, 1, 1 / 2])
 
 
 def test_no_false_alarm_in_sixty_still_allows_six_percent():
-    assert exact_interval(np.zeros(60, dtype=bool)) == pytest.approx([0, 1 - 0.025 ** (1 / 60)])
+    assert exact_interval(0, 60) == pytest.approx([0, 1 - 0.025 ** (1 / 60)])
 
 
 @given(st.lists(st.floats(0, 6), min_size=1, max_size=70))
@@ -67,7 +69,13 @@ def test_a_case_worked_by_hand():
         ("a", False, [0, 0, 0, 5]),  # Only reaches the threshold.
         ("b", True, [7]),  # A false alarm, in a task with one class.
     )
-    assert measure(case, intervals=False) == {
+    assert measure(case) | {"intervals": None} == {
+        "intervals": None,
+        "episodes": 4,
+        "failures": 2,
+        "all_steps_saved": 2 / 11,
+        "success_rate_unstopped": 2 / 4,
+        "success_rate_stopped": 1 / 4,
         "false_alarm_rate": 1 / 2,
         "recall": 1 / 2,
         "alarm_step": 1,

@@ -1,6 +1,9 @@
 """The report of a guarded run, and the page in a real browser."""
 
+import base64
 import io
+import json
+import re
 import time
 from dataclasses import replace
 
@@ -12,12 +15,14 @@ from scripts.synthetic import make_dataset
 from vla_guard import Guard, calibrate, evaluate
 from vla_guard.cli.playing import summarise
 from vla_guard.core.step import Chunk, read_step
-from vla_guard.episodes import Dataset, Outcome, Scene
+from vla_guard.episodes import Dataset, Episode, Outcome, Scene
 from vla_guard.episodes.pictures import to_jpeg
+from vla_guard.episodes.record import Alarm
 from vla_guard.episodes.run_folder import RunFolder
-from vla_guard.evaluation.reasons import kind_of_reason
+from vla_guard.evaluation import details
 from vla_guard.evaluation.report import media
-from vla_guard.scoring import TimerScorer
+from vla_guard.scoring import Scorer, TimerScorer
+from vla_guard.scoring.deadline import DeadlineScorer
 from vla_guard.supervisor import Supervisor
 from vla_guard.supervisor.log import EpisodeLog
 
@@ -84,7 +89,7 @@ def test_a_guarded_run_is_reported_under_the_guard_that_it_keeps(cli, tmp_path, 
     lowest, highest = run["policy_success_range"]
     assert lowest < np.mean([episode.success for episode in fresh]) < highest
     assert highest - lowest == pytest.approx(len(stopped) / 120)
-    assert run["steps_saved"] == sum(LIMIT - len(episode) for episode in stopped) > 0
+    assert run["steps_saved"] == sum(LIMIT - (episode.alarms[0].step + 1) for episode in stopped) > 0
     assert run["seconds_saved"] == pytest.approx(run["steps_saved"] / 10)
     alarms = sum(bool(episode.alarms) for episode in guarded)
     assert sum(run["alarms_by_reason"].values()) == sum(t["alarmed"] for t in run["alarms_by_task"]) == alarms
@@ -101,7 +106,7 @@ def test_run_prints_the_short_form_and_warns_of_the_benchmarks_score(capsys, tmp
     guard.save(tmp_path / "guard.yaml")
     summarise(guarded, False, str(tmp_path / "guard.yaml"))
     out, err = capsys.readouterr()
-    assert "Stopping saved up to" in out and kind_of_reason(guarded[15].alarms[0].reason) in out
+    assert "Stopping saved up to" in out and guarded[15].alarms[0].kind.value in out
     assert "Stopping lowers a benchmark's score" in err and "no longer fits" not in err
 
 
@@ -121,11 +126,73 @@ def test_another_guards_stops_are_not_this_ones_drift(guard, fresh):
     assert evaluate(Dataset(played), guard).results["drift"] is None
 
 
-def test_alike_reasons_are_counted_together():
-    reasons = ["the arm is stuck, since step 3", "the arm is stuck, since step 40 (a new task)"]
-    assert set(map(kind_of_reason, reasons)) == {"the arm is stuck"}
-    late = "the attempt has taken 175 steps, which is longer than any success"
-    assert kind_of_reason(late) == "the attempt has taken longer than any success"
+def shown(evaluation, path):
+    """The episodes as the page's scripts get them."""
+    evaluation.write_report(path)
+    return json.loads(re.search('<script id="data"[^>]*>(.*?)</script>', path.read_text())[1])["episodes"]
+
+
+def test_another_guard_shows_its_own_alarms_on_every_episode(tmp_path, guard, guarded):
+    evaluation = evaluate(write_run(tmp_path / "run", guarded, guard), Guard(TimerScorer(), 45))
+    episodes = shown(evaluation, tmp_path / "report.html")
+    for episode in episodes:
+        assert episode["threshold"] == 45
+        assert [step for step, *_ in episode["alarms"]] == [45] * (episode["steps"] > 45)
+    results = evaluation.results
+    assert results["run"] is None and "recorded under another guard" in results["notes"][0]
+    false_alarms = sum(episode["result"] == "false alarm" for episode in episodes)
+    assert false_alarms == sum(task["false_alarms"] for task in results["suites"][0]["tasks"]) > 0
+
+
+def test_a_guard_is_recognised_by_its_scores_and_not_by_its_threshold_alone(guard, guarded):
+    assert evaluate(Dataset(guarded), guard).results["run"]
+    assert evaluate(Dataset(guarded), Guard(TimerScorer(), guard.threshold)).results["run"] is None
+
+
+def test_a_stop_at_the_deadline_shows_its_cause(tmp_path, guard, fresh):
+    late = Guard(DeadlineScorer([guard.scorer], steps=10, level=1000), 1000)
+    stopped = play(late, fresh[0], left_alone=False)
+    (episode,) = shown(evaluate(Dataset([stopped]), late), tmp_path / "report.html")
+    levels = base64.b64decode(episode["evidence"]["overtime"]["levels"])
+    assert (len(stopped), len(levels), levels.index(max(levels))) == (10, 11, 10)
+
+
+def test_the_step_that_was_stopped_is_plotted_with_its_own_signals():
+    class Force(Scorer):
+        signals = ("force",)
+
+        def reset(self):
+            pass
+
+        def advance(self, action, entropy, force):
+            return force[0]
+
+    episode = Episode(0, "a", Outcome.STOPPED, False, np.zeros((2, 7)), signals={"force": np.zeros((2, 1))})
+    episode.scores, episode.alarms = (
+        np.zeros(2),
+        [Alarm(2, 9.0, 1.0, "", [0.0] * 7, signals={"force": [9.0]})],
+    )
+    (detail,) = details.Details(Dataset([episode]), None, Guard(Force(), 1), acted=True).episodes()
+    assert detail.evidence["Force"].tolist() == detail.scores.tolist() == [0, 0, 9]
+
+
+def test_a_large_report_keeps_the_evidence_of_false_alarms(tmp_path, guard, fresh, monkeypatch):
+    monkeypatch.setattr(details, "MOST_WITH_EVIDENCE", 1)
+    episodes = shown(evaluate(Dataset(fresh), guard), tmp_path / "report.html")
+    assert [episode["result"] for episode in episodes if "evidence" in episode] == ["false alarm"]
+    assert sum(episode["evidenceLeftOut"] for episode in episodes) == 119
+
+
+def test_two_runs_rates_are_each_shown(cli, tmp_path, guard, guarded):
+    halves = {"a/run": guarded[:12], "b/run": guarded[12:60]}
+    folders = [write_run(tmp_path / name, episodes, guard) for name, episodes in halves.items()]
+    results = cli("evaluate", *folders, "--json").json
+    for run, (name, episodes) in zip(results["runs"], halves.items(), strict=True):
+        rate = np.mean([episode.success for episode in episodes])
+        assert (run["name"], run["totals"]["success_rate"]) == (name, rate)
+        assert run["measures"]["episodes"] == len(episodes) / 3
+        assert f"{rate:.1%} in {name}" in results["summary"]
+    assert "b/run, 48 episodes" in cli("evaluate", *folders).out
 
 
 @pytest.fixture(scope="module")
@@ -185,17 +252,36 @@ def test_the_page_can_be_read_cold_and_shows_text_as_text(measured, browser):
     assert {"SW", "ATR", "BO", "Truncated AUROC"} <= set(page.locator("#glossary dt").all_inner_texts())
     assert "arXiv 2603.18342" in page.inner_text("body")
     page.fill("#search", "<img")
-    assert HOSTILE in page.locator(".task").all_inner_texts() and HOSTILE in page.inner_text("#caption")
+    assert HOSTILE in page.locator(".tasks th").all_inner_texts() and HOSTILE in page.inner_text("#caption")
     assert (page.title(), troubles) == ("vla-guard report", [])
 
 
-def test_crashes_faults_and_hand_overs_are_all_shown(browser, tmp_path, guard, fresh, guarded):
+def test_failures_are_found_by_that_word_and_the_list_is_one_stop_for_the_tab_key(measured, fresh, browser):
+    page, troubles = open_page(browser, measured)
+    page.fill("#search", "failure")
+    assert page.locator("#rows tr").count() == sum(not episode.success for episode in fresh)
+    page.focus("[data-key=alarmStep] button")
+    for key in ("Tab", "ArrowDown", "ArrowDown", "ArrowUp", "Tab"):
+        page.keyboard.press(key)
+    assert page.inner_text("#name").startswith("libero_spatial-episode13:")
+    assert page.evaluate("document.activeElement.closest('#player') !== null") and troubles == []
+
+
+def test_a_table_is_saved_from_the_page(measured, browser):
+    page, _ = open_page(browser, measured)
+    with page.expect_download() as download:
+        page.click("a[download$='by-method.csv']")
+    assert download.value.path().read_text().startswith("Method,Steps saved,")
+
+
+def test_crashes_faults_and_hand_overs_are_all_shown(browser, tmp_path, guard, fresh, guarded, monkeypatch):
     at_once = play(guard, replace(fresh[0], name="-nan", actions=fresh[0].actions * np.nan), left_alone=False)
     crashed = EpisodeLog("a task").finish("crashed", False, "the simulator died")
     helped = replace(guarded[15], name="7", outcome=Outcome.ASSISTED, left_alone=False, success=True)
     helped.intervention = np.arange(LIMIT) > helped.alarms[0].step
     helped.scores = np.where(helped.intervention, np.nan, helped.scores)
     helped.scene = Scene("demo", 0, 0, 0)
+    monkeypatch.setattr("pathlib.Path.home", lambda: tmp_path)
     evaluation = evaluate(write_run(tmp_path / "my run", [at_once, crashed, helped], guard))
     evaluation.write_report(tmp_path / "report.html")
     assert evaluation.results["run"]["operator_episode_share"] == 1 / 2
@@ -208,14 +294,14 @@ def test_crashes_faults_and_hand_overs_are_all_shown(browser, tmp_path, guard, f
         page.select_option("#filter", result)
         assert words in page.inner_text("#detail")
     assert page.locator("#chart .helped").count() == 1 and troubles == []
-    assert page.inner_text("#replay") == "vla-guard replay 'my run' --only 0"
+    assert page.inner_text("#replay") == "vla-guard replay ~/'my run' --only 0"
 
 
 def test_the_study_fits_a_phone(browser, tmp_path, monkeypatch):
     monkeypatch.setattr("vla_guard.calibration.search.GUIDED_TRIALS", 2)
     evaluate(make_dataset(24, 40, tasks=1), false_alarms=0.2).write_report(tmp_path / "study.html")
     page, troubles = open_page(browser, tmp_path / "study.html", viewport={"width": 390, "height": 800})
-    assert "This data names no suite" in page.inner_text("body") and page.locator("figure").count() == 7
+    assert "name it with --suite" in page.inner_text("body") and page.locator("figure").count() == 7
     assert (page.evaluate("document.documentElement.scrollWidth"), troubles) == (390, [])
 
 

@@ -5,19 +5,14 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from vla_guard.cli import options
 from vla_guard.core.errors import InputError
 
-COLUMNS = {
-    "steps saved": ("steps_saved", ".0%"),
-    "false alarms": ("false_alarm_rate", ".1%"),
-    "recall": ("recall", ".2f"),
-    "alarm step": ("alarm_step", ".0f"),
-    "AUROC": ("auroc", ".3f"),
-    "truncated": ("auroc_truncated", ".3f"),
-}
+if TYPE_CHECKING:
+    from vla_guard.evaluation.results import Results
+
 DEFAULT_REPORT = Path("vla-guard-report.html")
 # Where there is no terminal to draw a bar on, progress is a line at most this often.
 SECONDS_BETWEEN_LINES = 10
@@ -40,18 +35,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help=f"the HTML report (default: {DEFAULT_REPORT}; none with --json)",
     )
+    parser.add_argument(
+        "--export", type=Path, metavar="DIR", help="save the tables as CSV, and the plots as SVG and PDF"
+    )
 
 
 def main(args: argparse.Namespace) -> None:
     from vla_guard.cli import output
     from vla_guard.episodes import read_episodes
-    from vla_guard.evaluation.evaluating import check_report_path, evaluate
+    from vla_guard.evaluation.evaluating import check_export_folder, check_report_path, evaluate
 
     if args.guard and args.false_alarms is not None:
         raise InputError("A guard's threshold is fixed. For another rate, calibrate with --false-alarms.")
     report = args.report or (None if args.json else DEFAULT_REPORT)
     if report:
         check_report_path(report)
+    if args.export:
+        check_export_folder(args.export)
     data = read_episodes(*args.data, space=args.space, outcomes=args.outcomes, state=args.state)
     with _progress_bar() as progress:
         evaluation = evaluate(
@@ -67,31 +67,37 @@ def main(args: argparse.Namespace) -> None:
         )
         if report:
             evaluation.write_report(report, progress)
+        if args.export:
+            evaluation.export(args.export)
 
-    output.notes(evaluation.results["notes"])
+    output.notes(evaluation.figures["notes"])
     if args.json:
         output.print_json(evaluation.results)
     else:
-        _print_short_form(evaluation.results)
+        _print_short_form(evaluation.figures)
         output.say(f"Intervals, plots and every episode: {report}")
 
 
-def _print_short_form(results: dict[str, Any]) -> None:
+def _print_short_form(results: "Results") -> None:
     from vla_guard.cli import output
-    from vla_guard.evaluation.totals import describe_run
+    from vla_guard.evaluation.sentences import describe_run, each_run
+    from vla_guard.evaluation.tables import methods_table, runs_table
 
     output.say(results["summary"], "bold")
-    for sentence in [*(describe_run(results["run"]) if results["run"] else ()), results["comparison"]]:
-        if sentence and sentence != results["summary"]:
-            output.say(sentence)
+    about_runs = [line for name, totals in each_run(results) for line in describe_run(totals, name)]
+    for line in (*about_runs, results["comparison"], results["stopping"]):
+        if line and line != results["summary"]:
+            output.say(line)
     output.say()
-    headers = ["method", *(name.replace(" ", "\n") for name in COLUMNS)]
-    for suite in results["suites"]:
-        rows = [
-            [name, *(output.figure(row[key], spec) for key, spec in COLUMNS.values())]
-            for name, row in suite["methods"].items()
-        ]
-        output.table(headers, rows, f"{suite['name']} ({suite['episodes']})")
+    tables = [runs_table(results["runs"])] if results["runs"] else []
+    tables += [methods_table(suite["name"], suite["methods"], brief=True) for suite in results["suites"]]
+    if results["pooled"]:
+        tables.append(methods_table("all suites together", results["pooled"], brief=True))
+    for title, subject, columns, rows in tables:
+        # One word to a line keeps the columns narrow.
+        headings = [subject, *(column.heading.replace(" ", "\n") for column in columns)]
+        cells = [[name, *(column.show(row.get(column.key)) for column in columns)] for name, row in rows]
+        output.table(headings, cells, title)
 
 
 @contextmanager

@@ -3,9 +3,11 @@
 from rich.progress import MofNCompleteColumn, Progress
 
 from vla_guard.cli import output
+from vla_guard.core.wording import counted
 from vla_guard.episodes.record import Episode, Outcome
 from vla_guard.evaluation.drift import as_recorded, find_drift
-from vla_guard.evaluation.totals import STOPPING_WARNING, describe_run, run_totals
+from vla_guard.evaluation.sentences import STOPPING_WARNING, describe_run
+from vla_guard.evaluation.totals import run_totals
 from vla_guard.guard import Guard
 from vla_guard.rollout.recording import RunListener
 from vla_guard.scoring.kinds import OwnScores
@@ -44,11 +46,11 @@ class ProgressBar(RunListener):
 def describe(episode: Episode) -> str:
     """One line on how an episode went."""
     outcome = episode.outcome.value
-    if episode.outcome is Outcome.ASSISTED:
+    if episode.outcome in (Outcome.ASSISTED, Outcome.RETRIED) and episode.success is not None:
         outcome += " (success)" if episode.success else " (failure)"
     elif episode.ending:
         outcome += f" ({episode.ending})"
-    sentences = [f"{episode.name}: {outcome} after {len(episode)} steps"]
+    sentences = [f"{episode.name}: {outcome} after {counted(len(episode), 'step')}"]
     sentences += [f"Alarm at step {alarm.step}, {alarm.reason}" for alarm in episode.alarms]
     if episode.error:
         sentences.append(episode.error)
@@ -61,6 +63,8 @@ def summarise(
     """Print the totals, and return the exit status: 1 if anything crashed.
 
     Args:
+        episodes: Those that were played.
+        as_json: Whether to print JSON in place of sentences.
         guard: The file or name of the guard that the episodes were played under.
         scores: The classes of the user's own scores, if that file uses any.
     """
@@ -68,7 +72,7 @@ def summarise(
     loaded = Guard.load(guard, scores=scores) if guard else None
     drift = find_drift(loaded, as_recorded(loaded, episodes)) if loaded else None
     if as_json:
-        output.print_json(totals | {"drift": drift})
+        output.print_json({**totals, "drift": drift})
     else:
         for sentence in describe_run(totals):
             output.say(sentence)

@@ -1,10 +1,13 @@
-"""Do a guard's alarms still fit its calibration? Asked after every episode, however long the run."""
+"""Drift: whether a guard's alarms, and the policy's commands, still fit the guard's calibration."""
 
 import math
 from collections import Counter, deque
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
+from scipy.stats import betabinom
+
+from vla_guard.core.provenance import Provenance
 from vla_guard.episodes.record import Episode, Outcome
 from vla_guard.guard import Guard
 from vla_guard.guard.rules import known_tasks
@@ -29,15 +32,8 @@ UNKNOWN_FAILURE_SHARE = 0.5
 MOTION_MARGIN = 1.05
 
 
-class Seen(NamedTuple):
-    """What counts of a finished episode.
-
-    Attributes:
-        task: Its instruction.
-        alarmed: Whether the score passed the threshold.
-        success: Its outcome, only if it was going to run to its end whatever the guard said.
-        largest_motion: The largest command that the policy gave on any motion axis, in the user's units.
-    """
+class Finished(NamedTuple):
+    """What the drift check needs to know of a finished episode. `DriftCheck.add` defines the fields."""
 
     task: str | None
     alarmed: bool
@@ -45,9 +41,9 @@ class Seen(NamedTuple):
     largest_motion: float = 0.0
 
     @classmethod
-    def of(cls, guard: Guard, episode: Episode, alarmed: bool) -> "Seen":
+    def of(cls, guard: Guard, episode: Episode, alarmed: bool) -> "Finished":
         actions = episode.actions if episode.intervention is None else episode.actions[~episode.intervention]
-        motion = actions[:, guard.space.motion_axes] if guard.space and len(actions) else actions[:, :-1]
+        motion = actions[:, guard.scored_space(episode.dof).motion_axes] if len(actions) else actions
         success = episode.success if episode.left_alone else None
         return cls(episode.task, alarmed, success, float(abs(motion).max(initial=0)))
 
@@ -60,26 +56,33 @@ class DriftCheck:
     If nothing has changed, at most 1 run in 20 gets a notice. A guard with no false-alarm rate gets none.
 
     Args:
-        guard: The one whose alarms are counted. None, for an unguarded run, is never noticed.
+        guard: The one whose alarms are counted, or None for an unguarded run, which gets no notice.
 
     Attributes:
-        notice: The latest words on drift, or None if there has been none.
+        notice: The latest message about drift, or None if there has been no drift.
     """
 
     def __init__(self, guard: Guard | None) -> None:
         self._guard = guard
-        self._recent: deque[Seen] = deque(maxlen=WINDOW)
+        self._recent: deque[Finished] = deque(maxlen=WINDOW)
         self._count = 0
         self.notice: str | None = None
 
     def add(
         self, task: str | None, alarmed: bool, success: bool | None = None, largest_motion: float = 0.0
     ) -> str | None:
-        """Count a finished episode, and return the notice if this is the first to bring one.
+        """Count a finished episode. Leave out those that had a fault.
 
-        The arguments are those of `Seen`. Leave out episodes that had a fault.
+        Args:
+            task: Its instruction.
+            alarmed: Whether the score passed the threshold.
+            success: Its outcome, but only if it was going to run to its end whatever the guard said.
+            largest_motion: The policy's largest command on any motion axis, in the actions' own units.
+
+        Returns:
+            The notice, the first time that there is one. Otherwise None.
         """
-        self._recent.append(Seen(task, alarmed, success, largest_motion))
+        self._recent.append(Finished(task, alarmed, success, largest_motion))
         self._count += 1
         may_be_false_alarm = alarmed and success is not False
         # No other episode can make things worse.
@@ -101,58 +104,63 @@ class DriftCheck:
 
     def _share_of_tasks_played(self) -> float:
         known = known_tasks(self._guard.rules) if self._guard else ()
-        return min(len({seen.task for seen in self._recent}) / len(known), 1) if known else 1
+        return min(len({each.task for each in self._recent}) / len(known), 1) if known else 1
 
 
-def as_recorded(guard: Guard, episodes: Iterable[Episode]) -> list[Seen]:
+def as_recorded(guard: Guard, episodes: Iterable[Episode]) -> list[Finished]:
     """Episodes by their recorded alarms, without the crashes and faults, which say nothing of a threshold."""
     return [
-        Seen.of(guard, episode, bool(episode.alarms))
+        Finished.of(guard, episode, bool(episode.alarms))
         for episode in episodes
         if episode.outcome is not Outcome.CRASHED and not any(alarm.kind.is_fault for alarm in episode.alarms)
     ]
 
 
-def find_drift(guard: Guard | None, episodes: Collection[Seen], level: float = ONE_LOOK_LEVEL) -> str | None:
+def find_drift(
+    guard: Guard | None, episodes: Collection[Finished], level: float = ONE_LOOK_LEVEL
+) -> str | None:
     """The notice that `episodes` call for, if any. Ask once; `DriftCheck` is for asking as a run goes."""
-    if guard is None or guard.provenance is None or not guard.provenance.false_alarms:
+    provenance = guard.provenance if guard else None
+    if guard is None or provenance is None or not provenance.false_alarms:
         return None
-    successes = [seen for seen in episodes if seen.success]
-    notice = _too_many_false_alarms(guard, successes, level)
-    if not notice and len(successes) < ENOUGH_SUCCESSES:
-        notice = _too_many_alarms(guard, episodes, level)
-    return notice or _too_large_motion(guard, episodes, level)
+    rate = provenance.false_alarms
+    successes = [episode for episode in episodes if episode.success]
+    alarms = sum(episode.alarmed for episode in successes)
+    if chance_of_false_alarms(guard, alarms, len(successes)) < level:
+        return (
+            f"The guard no longer fits: it alarmed on {alarms} of {len(successes)} successes "
+            f"({alarms / len(successes):.0%}), and was calibrated for {100 * rate:.3g}%. "
+            "Calibrate again on recent episodes."
+        )
+    notice = None
+    if len(successes) < ENOUGH_SUCCESSES:
+        notice = _too_many_alarms(guard, provenance, episodes, level)
+    return notice or _too_large_motion(guard, provenance, episodes, level)
 
 
-def _too_many_false_alarms(guard: Guard, successes: list[Seen], level: float) -> str | None:
+def chance_of_false_alarms(guard: Guard, alarms: int, successes: int) -> float:
+    """The chance of `alarms` or more among `successes`, if the guard's calibration still holds."""
     assert guard.provenance and guard.provenance.false_alarms
-    rate = guard.provenance.false_alarms
     behind_threshold = len(guard.rules[0].success_peaks) or guard.provenance.successes
-    alarms = sum(seen.alarmed for seen in successes)
     # A threshold set on n successes has a true rate that is itself uncertain: Beta(r(n+1), (1-r)(n+1)).
     weight = min(behind_threshold, TRUSTED_SUCCESSES) + 1
-    if chance_of_at_least(alarms, len(successes), rate, weight) >= level:
-        return None
-    return (
-        f"The guard no longer fits: it alarmed on {alarms} of {len(successes)} successes "
-        f"({alarms / len(successes):.0%}), and was calibrated for {100 * rate:.3g}%. "
-        "Calibrate again on recent episodes."
-    )
+    return chance_of_at_least(alarms, successes, guard.provenance.false_alarms, weight)
 
 
-def _too_many_alarms(guard: Guard, episodes: Collection[Seen], level: float) -> str | None:
-    provenance = guard.provenance
-    assert provenance and provenance.false_alarms
+def _too_many_alarms(
+    guard: Guard, provenance: Provenance, episodes: Collection[Finished], level: float
+) -> str | None:
+    """Where outcomes are not known, alarms are held against what failures and false alarms could explain."""
     # Nothing is known of how often the policy fails at a new task.
-    unknown = [seen for seen in episodes if seen.success is None and guard.knows(seen.task)]
+    unknown = [each for each in episodes if each.success is None and guard.knows(each.task)]
     if not unknown:
         return None
-    failures = _most_failures(guard, unknown)
-    outcomes = [seen.success for seen in episodes if seen.success is not None]
+    failures = _most_failures(guard, provenance, unknown)
+    outcomes = [each.success for each in episodes if each.success is not None]
     if outcomes:
         failures = max(failures, outcomes.count(False) / len(outcomes))
-    expected = failures + (1 - failures) * provenance.false_alarms
-    alarms = sum(seen.alarmed for seen in unknown)
+    expected = failures + (1 - failures) * (provenance.false_alarms or 0)
+    alarms = sum(each.alarmed for each in unknown)
     weight = min(provenance.successes + provenance.failures, TRUSTED_OUTCOMES) + 1
     if chance_of_at_least(alarms, len(unknown), expected, weight) >= level:
         return None
@@ -164,14 +172,14 @@ def _too_many_alarms(guard: Guard, episodes: Collection[Seen], level: float) -> 
     )
 
 
-def _too_large_motion(guard: Guard, episodes: Collection[Seen], level: float) -> str | None:
-    """A score may bear rescaled commands without alarming, but its bound was not made for them."""
-    provenance = guard.provenance
-    assert provenance
+def _too_large_motion(
+    guard: Guard, provenance: Provenance, episodes: Collection[Finished], level: float
+) -> str | None:
+    """Rescaled commands need not raise alarms, but the bound on false alarms was not made for them."""
     limit = _motion_limit(guard)
     # A new task may well lie elsewhere, but it gives a policy no larger moves.
     is_relative = not (guard.space and guard.space.absolute)
-    sizes = [seen.largest_motion for seen in episodes if is_relative or guard.knows(seen.task)]
+    sizes = [each.largest_motion for each in episodes if is_relative or guard.knows(each.task)]
     too_large = sum(size > limit for size in sizes)
     # One episode in n + 1 is the largest yet. Trusting a small n leaves room for another mix of tasks.
     weight = min(provenance.successes + provenance.failures, TRUSTED_OUTCOMES) + 1
@@ -189,10 +197,8 @@ def _motion_limit(guard: Guard | None) -> float:
     return MOTION_MARGIN * profile.largest_motion if profile else math.inf
 
 
-def _most_failures(guard: Guard, episodes: list[Seen]) -> float:
-    """The share of `episodes` that would fail, were theirs the hardest of calibration's tasks."""
-    provenance = guard.provenance
-    assert provenance
+def _most_failures(guard: Guard, provenance: Provenance, episodes: list[Finished]) -> float:
+    """The share of `episodes` that would fail, if their tasks were the hardest of calibration's."""
     tasks = len(known_tasks(guard.rules))
     share = provenance.failures / (provenance.successes + provenance.failures)
     # With no failures on record, they may only have been left out.
@@ -200,27 +206,13 @@ def _most_failures(guard: Guard, episodes: list[Seen]) -> float:
         return max(share, UNKNOWN_FAILURE_SHARE)
     # A run goes task by task. At worst, all of calibration's failures lay in the tasks played most.
     hopeless_tasks = share * tasks
-    counts = sorted(Counter(guard.key_for(seen.task) for seen in episodes).values(), reverse=True)
+    counts = sorted(Counter(guard.key_for(each.task) for each in episodes).values(), reverse=True)
     failures = sum(count * min(max(hopeless_tasks - rank, 0), 1) for rank, count in enumerate(counts))
     return failures / len(episodes)
 
 
 def chance_of_at_least(events: int, trials: int, rate: float, weight: float) -> float:
-    """The upper tail of the beta-binomial: `rate` is itself an estimate, worth `weight` observations.
-
-    It is `scipy.stats.betabinom.sf(events - 1, ...)`, which takes a server a second to import.
-    """
+    """The upper tail of the beta-binomial: `rate` is itself an estimate, worth `weight` observations."""
     if events <= 0 or rate >= 1:
         return 1.0
-    hits, misses = rate * weight, (1 - rate) * weight
-    chance = 0.0
-    for count in range(events, trials + 1):
-        orders = -math.log(trials + 1) - _log_beta(count + 1, trials - count + 1)
-        chance += math.exp(
-            orders + _log_beta(hits + count, misses + trials - count) - _log_beta(hits, misses)
-        )
-    return chance
-
-
-def _log_beta(a: float, b: float) -> float:
-    return math.lgamma(a) + math.lgamma(b) - math.lgamma(a + b)
+    return float(betabinom.sf(events - 1, trials, rate * weight, (1 - rate) * weight))

@@ -1,9 +1,8 @@
-"""The scores that a study compares."""
+"""The scores that the study compares with the guard: the paper's, its baselines, and the user's own."""
 
 import copy
 import heapq
 import math
-from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -14,12 +13,14 @@ from vla_guard.core.actions import Array
 from vla_guard.core.errors import InputError
 from vla_guard.episodes.dataset import Dataset
 from vla_guard.episodes.record import Episode, failed
+from vla_guard.evaluation.comparison import GUARD
 from vla_guard.evaluation.scored import as_known_live
+from vla_guard.evaluation.timers import TASK_TIMER, TIMER
 from vla_guard.guard import Rule
 from vla_guard.scoring import FlipScorer, Scorer, WindowScorer
 from vla_guard.scoring.kinds import OwnScores
 
-GUARD, TIMER, TASK_TIMER, TUNED = "guard", "timer", "per-task timer", "SW+ATR+BO"
+TUNED = "SW+ATR+BO"
 
 # The paper's settings for its untuned rows.
 SW_WINDOW, SW_ATR_WINDOW, ATR_ALPHA = 70, 60, 0.9
@@ -27,7 +28,7 @@ SW_WINDOW, SW_ATR_WINDOW, ATR_ALPHA = 70, 60, 0.9
 CVAR_ONE_IN = 20
 # Among sign changes, a repeated grasp says the most and a reversed rotation the least.
 FLIP_WINDOW, GRASP_WEIGHT, ROTATION_WEIGHT = 30, 3.0, 0.5
-# Of successes, and of failures.
+# Tuning takes this many successes, and as many failures.
 FEWEST_TO_TUNE = 2
 
 
@@ -38,7 +39,7 @@ class Method:
     Attributes:
         scorer: Gives a value for each step.
         dataset: Says what the episodes' actions mean.
-        pool: Turns those values into a score of each prefix. Without one they are the score.
+        pool: Turns those values into a score of the episode so far. Without one they are the score.
         whole_episode: Whether the paper takes the last score of an episode, and not the highest.
         learn: For a method that must be fitted, makes the scorer from some episodes.
     """
@@ -62,6 +63,7 @@ class Method:
         return " and ".join([*["entropies"] * self.scorer.needs_entropy, *self.scorer.signals])
 
     def fitted(self, episodes: list[Episode]) -> "Method":
+        """This method after learning from `episodes`."""
         return replace(self, scorer=self.learn(episodes), learn=None) if self.learn else self
 
     def trace(self, episode: Episode) -> Array:
@@ -71,6 +73,7 @@ class Method:
         return self.pool(values) if self.pool else values
 
     def live_trace(self, episode: Episode) -> Array:
+        """`trace`, as a guard would know it before each step or chunk is executed."""
         return as_known_live(self.trace(episode), self.dataset.chunk_steps)
 
     def paper_scores(self, episodes: list[Episode]) -> Array:
@@ -88,23 +91,6 @@ def study_methods(dataset: Dataset, own_scores: OwnScores, seed: int) -> dict[st
             raise InputError(f"Two methods are named {score.kind!r}. Give your score's class another kind.")
         own[score.kind] = _own_method(score() if isinstance(score, type) else score, dataset)
     return own | built_in
-
-
-def timer_trace(episode: Episode, chunk_steps: int | None) -> Array:
-    """The steps that the attempt will have taken once each step, or the chunk that it is in, is over."""
-    size = chunk_steps or 1
-    return (np.arange(len(episode)) // size + 1.0) * size
-
-
-def usual_lengths(episodes: list[Episode]) -> Callable[[Episode], float]:
-    """The per-task timer's unit: the median success of a task in `episodes`, or of all for a new task."""
-    lengths = defaultdict(list)
-    for episode in episodes:
-        if episode.success:
-            lengths[episode.key].append(len(episode))
-    medians = {task: float(np.median(values)) for task, values in lengths.items()}
-    overall = float(np.median(np.concatenate(list(lengths.values())))) if lengths else 1.0
-    return lambda episode: medians.get(episode.key, overall)
 
 
 def prefix_means(values: Array) -> Array:

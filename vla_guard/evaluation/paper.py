@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 from itertools import permutations
-from typing import Any
 
 import numpy as np
+from sklearn.metrics import accuracy_score, precision_recall_fscore_support
 
 from vla_guard.calibration.ranking import auroc
 from vla_guard.calibration.search import PeakScores
@@ -13,9 +13,11 @@ from vla_guard.core.actions import Array
 from vla_guard.core.errors import InputError
 from vla_guard.episodes.record import failed
 from vla_guard.evaluation import published
-from vla_guard.evaluation.methods import TASK_TIMER, TIMER, TUNED, Method, usual_lengths
-from vla_guard.evaluation.metrics import bootstrap, classification
+from vla_guard.evaluation.methods import TUNED, Method
+from vla_guard.evaluation.metrics import bootstrap
+from vla_guard.evaluation.results import PaperResults, PaperRow, Sweeps, Transfer
 from vla_guard.evaluation.splits import Split
+from vla_guard.evaluation.timers import TASK_TIMER, TIMER, usual_lengths
 from vla_guard.scoring import WindowScorer
 
 WINDOWS = list(range(10, 101, 10))
@@ -26,11 +28,12 @@ class PaperStudy:
     """The paper's Table 1 and figures, on one suite.
 
     Args:
-        halves: The one to tune on, and the one to report on.
+        suite: Its name, by which the published figures are found.
+        halves: The episodes to tune on, and those to report on.
         methods: Those that cannot read every episode, or cannot be fitted, are left out.
 
     Attributes:
-        left_out: Why, for each method that could not be fitted.
+        left_out: For each method that could not be fitted, the reason.
 
     Raises:
         InputError: Unless each half has a success and a failure.
@@ -45,7 +48,7 @@ class PaperStudy:
         self.left_out: dict[str, str] = {}
         self.methods: dict[str, Method] = {}
         self.test_scores: dict[str, Array] = {}
-        self.table: dict[str, dict[str, Any]] = {}
+        self.table: dict[str, PaperRow] = {}
 
         for name, method in methods.items():
             if not all(map(method.reads, self.train + self.test)):
@@ -61,10 +64,10 @@ class PaperStudy:
                 name, *(np.array([len(episode) / unit(episode) for episode in half]) for half in halves)
             )
 
-    def as_json(self) -> dict[str, Any]:
-        described = {"episodes": len(self.train) + len(self.test), "table": self.table}
+    def results(self) -> PaperResults:
+        count = len(self.train) + len(self.test)
         if TUNED not in self.methods:
-            return described
+            return PaperResults(episodes=count, table=self.table)
         scores = {
             name: {
                 "success": self.test_scores[name][~self.failed].tolist(),
@@ -73,20 +76,17 @@ class PaperStudy:
             for name in ("mean", TUNED)
         }
         tuned = self.methods[TUNED].scorer.settings()
-        return described | {"tuned": tuned, "sweeps": self._sweeps(), "scores": scores}
+        return PaperResults(
+            episodes=count, table=self.table, tuned=tuned, sweeps=self._sweeps(), scores=scores
+        )
 
     def _add_row(self, name: str, train_scores: Array, scores: Array) -> None:
         threshold = youden_threshold(train_scores, failed(self.train))
-        interval = bootstrap(lambda rows: auroc(scores[rows], self.failed[rows]), self.failed)
         self.test_scores[name] = scores
-        self.table[name] = {
-            "auroc": auroc(scores, self.failed),
-            **classification(scores > threshold, self.failed),
-            "intervals": {"auroc": interval},
-            "published": published.TABLE_1.get(self.suite, {}).get(name),
-        }
+        self.table[name] = table_row(scores, threshold, self.failed)
+        self.table[name]["published"] = published.TABLE_1.get(self.suite, {}).get(name)
 
-    def _sweeps(self) -> dict[str, Any]:
+    def _sweeps(self) -> Sweeps:
         """Test AUROC, as in the paper's Figure 3. Nothing is chosen from these."""
         reweighted = self.methods["ATR"]
         peak_scores = PeakScores(reweighted.dataset.trajectories(self.test))
@@ -107,9 +107,26 @@ class PaperStudy:
         }
 
 
-def transfer(studies: list[PaperStudy]) -> list[dict[str, Any]]:
+def table_row(scores: Array, threshold: float, failures: Array) -> PaperRow:
+    """How well one score for each episode tells the `failures`, which are the positive class."""
+    flagged = scores > threshold
+    precision, recall, f1, _ = precision_recall_fscore_support(
+        failures, flagged, average="binary", zero_division=0
+    )
+    return PaperRow(
+        auroc=auroc(scores, failures),
+        accuracy=float(accuracy_score(failures, flagged)),
+        precision=float(precision),
+        recall=float(recall),
+        f1=float(f1),
+        intervals={"auroc": bootstrap(lambda rows: auroc(scores[rows], failures[rows]), failures)},
+        published=None,
+    )
+
+
+def transfer(studies: list[PaperStudy]) -> list[Transfer]:
     """The paper's Table 2 for every pair of suites: AUROC on one with the parameters tuned on the other."""
-    rows = []
+    rows: list[Transfer] = []
     for source, target in permutations([study for study in studies if TUNED in study.methods], 2):
         transferred = auroc(source.methods[TUNED].paper_scores(target.test), target.failed)
         native = {name: target.table[name]["auroc"] for name in ("mean", TUNED, TIMER, TASK_TIMER)}

@@ -1,5 +1,6 @@
 """Episodes with their scores and thresholds, which is all that the measures need."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import Enum
 from functools import cached_property
@@ -12,15 +13,15 @@ from vla_guard.core.actions import Array
 from vla_guard.episodes.dataset import Dataset
 from vla_guard.episodes.matching import rule_for
 from vla_guard.episodes.record import Episode, failed
-from vla_guard.guard import Guard
+from vla_guard.guard import Guard, Rule
 
 
 class Scale(Enum):
-    """Among which episodes a score means the same, whatever their thresholds."""
+    """Which episodes' raw scores can be ranked against each other."""
 
-    ALL = "all"
+    ALL = "any two"
     TASK = "those of one task"
-    THRESHOLD = "those with one threshold"
+    THRESHOLD = "those under one threshold"
 
 
 @dataclass
@@ -28,11 +29,12 @@ class ScoredEpisodes:
     """Episodes, each with its score at every step and the threshold that applied to it.
 
     Attributes:
-        episodes: Successes and failures that were left alone.
-        traces: For each, its scores, shape (steps,).
+        episodes: Successes and failures that ran to their end whatever their score.
+        traces: Each episode's scores, shape (steps,).
         thresholds: Shape (episodes,).
         scale: Which traces can be ranked against each other as they are.
-        guards: For each episode the guard that scored it, if guards did.
+        guards: The guard that scored each episode. It is empty for a bare score, such as a timer.
+        rules: The rule of that guard's that applied to each episode.
     """
 
     episodes: list[Episode]
@@ -40,17 +42,19 @@ class ScoredEpisodes:
     thresholds: Array
     scale: Scale = Scale.THRESHOLD
     guards: list[Guard] = field(default_factory=list)
+    rules: list[Rule] = field(default_factory=list)
 
     @classmethod
     def by(cls, guard: Guard, episodes: list[Episode], dataset: Dataset) -> "ScoredEpisodes":
         """`episodes` of `dataset`, as `guard` would have scored them live."""
-        traces, thresholds = [], []
+        traces, rules = [], []
         for trajectory in dataset.trajectories(episodes):
             rule = rule_for(guard, trajectory)
             trace = rule.scorer.for_task(trajectory.task).score(trajectory)
             traces.append(as_known_live(trace, dataset.chunk_steps))
-            thresholds.append(rule.threshold)
-        return cls(episodes, traces, np.array(thresholds), guards=[guard] * len(episodes))
+            rules.append(rule)
+        thresholds = np.array([rule.threshold for rule in rules])
+        return cls(episodes, traces, thresholds, guards=[guard] * len(episodes), rules=rules)
 
     @classmethod
     def join(cls, folds: list["ScoredEpisodes"]) -> "ScoredEpisodes":
@@ -61,16 +65,17 @@ class ScoredEpisodes:
             np.concatenate([fold.thresholds for fold in folds]),
             folds[0].scale,
             [guard for fold in folds for guard in fold.guards],
+            [rule for fold in folds for rule in fold.rules],
         )
 
-    def subset(self, keep: list[bool]) -> "ScoredEpisodes":
-        return ScoredEpisodes(
-            list(compress(self.episodes, keep)),
-            list(compress(self.traces, keep)),
-            self.thresholds[keep],
-            self.scale,
-            list(compress(self.guards, keep)),
-        )
+    def subset(self, keep: Sequence[bool]) -> "ScoredEpisodes":
+        """The episodes for which `keep` is true, without their guards and rules."""
+        episodes, traces = list(compress(self.episodes, keep)), list(compress(self.traces, keep))
+        return ScoredEpisodes(episodes, traces, self.thresholds[list(keep)], self.scale)
+
+    @cached_property
+    def lengths(self) -> Array:
+        return np.array([len(episode) for episode in self.episodes])
 
     @cached_property
     def alarms(self) -> Array:
@@ -88,7 +93,7 @@ class ScoredEpisodes:
     @cached_property
     def saved(self) -> Array:
         """The share of each episode's steps that come after its alarm."""
-        return share_saved(self.alarms, np.array([len(episode) for episode in self.episodes]))
+        return share_saved(self.alarms, self.lengths)
 
     @cached_property
     def comparable(self) -> list[Array]:
@@ -117,5 +122,5 @@ def as_known_live(trace: Array, chunk_steps: int | None) -> Array:
 def _relative(trace: Array, threshold: float) -> Array:
     if not np.isfinite(threshold):
         return np.full(len(trace), -threshold)
-    # A user's score may be negative, so this is no plain ratio.
+    # A user's score may be negative, so a plain ratio could reverse the order.
     return (trace - threshold) / (abs(threshold) or 1)

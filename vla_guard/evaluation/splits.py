@@ -1,4 +1,8 @@
-"""Which episodes calibrate, and which are scored. An episode and its siblings are always on one side."""
+"""The folds of a cross-validation.
+
+Siblings are episodes that share an initial state, or that began alike. Their scores go together, so a family
+of siblings is always kept on one side of a split.
+"""
 
 from collections import defaultdict
 from typing import NamedTuple
@@ -25,7 +29,7 @@ class Split(NamedTuple):
 
 
 def find_families(episodes: list[Episode], dataset: Dataset) -> Families:
-    """`episodes` of `dataset` without their repeats. Siblings share a start, or began alike."""
+    """The family of each of `episodes`. Copies and near-copies of an earlier episode are left out."""
     if not episodes:
         return {}
     starts = [episode.scene and (episode.scene.suite, episode.scene.init_state) for episode in episodes]
@@ -54,17 +58,17 @@ def episode_splits(
     """
     count = count or (SMALL_SET_FOLDS if len(episodes) < LARGE_SET else LARGE_SET_FOLDS)
     groups = sibling_groups(episodes, families, seed)
-    # Dealt out like cards, once alike groups lie together.
+    # Sorting and then taking every count-th family spreads outcomes and tasks evenly over the folds.
     groups.sort(key=lambda group: (failed(group).mean(), group[0].key))
-    hands = [groups[first::count] for first in range(min(count, len(groups)))]
-    return [hold_out(episodes, {episode for group in hand for episode in group}) for hand in hands]
+    folds = [groups[first::count] for first in range(min(count, len(groups)))]
+    return [hold_out(episodes, {episode for group in fold for episode in group}) for fold in folds]
 
 
 def task_splits(episodes: list[Episode], seed: int) -> list[Split]:
     """Folds that leave whole tasks out."""
     tasks = np.random.default_rng(seed).permutation(sorted({episode.key for episode in episodes})).tolist()
-    hands = [set(tasks[first::TASK_FOLDS]) for first in range(min(TASK_FOLDS, len(tasks)))]
-    return [hold_out(episodes, {episode for episode in episodes if episode.key in hand}) for hand in hands]
+    folds = [set(tasks[first::TASK_FOLDS]) for first in range(min(TASK_FOLDS, len(tasks)))]
+    return [hold_out(episodes, {episode for episode in episodes if episode.key in fold}) for fold in folds]
 
 
 def hold_out(episodes: list[Episode], held_out: set[Episode]) -> Split:
@@ -73,4 +77,4 @@ def hold_out(episodes: list[Episode], held_out: set[Episode]) -> Split:
 
 
 def count_successes(episodes: list[Episode]) -> int:
-    return sum(episode.success for episode in episodes)
+    return sum(bool(episode.success) for episode in episodes)

@@ -3,18 +3,20 @@
 import math
 from collections import defaultdict
 from contextlib import suppress
-from typing import Any
+from dataclasses import dataclass
 
 from vla_guard.calibration.thresholds import successes_needed
 from vla_guard.core.errors import InputError
+from vla_guard.core.wording import counted
 from vla_guard.episodes.dataset import Dataset
 from vla_guard.episodes.record import Episode, has_entropy
 from vla_guard.evaluation import published
-from vla_guard.evaluation.comparison import HEADLINE, Comparison
-from vla_guard.evaluation.deployment import can_calibrate, cross_validated, cross_validated_timers, guard_on
-from vla_guard.evaluation.methods import GUARD, TUNED, Method, study_methods
+from vla_guard.evaluation.comparison import GUARD, Comparison, Findings
+from vla_guard.evaluation.cross_validation import can_calibrate, cross_validated, guard_on
+from vla_guard.evaluation.methods import TUNED, Method, study_methods
 from vla_guard.evaluation.paper import PaperStudy, transfer
 from vla_guard.evaluation.progress import Progress, tracked
+from vla_guard.evaluation.results import PaperResults
 from vla_guard.evaluation.scored import ScoredEpisodes
 from vla_guard.evaluation.splits import (
     SMALL_SET_FOLDS,
@@ -24,108 +26,95 @@ from vla_guard.evaluation.splits import (
     episode_splits,
     task_splits,
 )
+from vla_guard.evaluation.timers import cross_validated_timers
 from vla_guard.scoring.kinds import OwnScores
 
 NO_SUITE = "this data set"
 
 
+@dataclass
 class Study:
-    """Runs on construction.
-
-    Args:
-        dataset: Says what the actions mean.
-        families: Its successes and failures that were left alone, each once.
-        rate: The false-alarm rate that every method is calibrated for.
-        seed: Of the folds and the tuning.
-        scores: The user's own.
-        progress: Told how far the study is.
+    """Cross-validates every method on each suite, and repeats the paper's study there.
 
     Attributes:
-        overall: The guard and the timers, over all suites.
-        sections: The results' "suites".
-        notes: What was left out, and why.
-
-    Raises:
-        InputError: If no suite has enough successes.
+        dataset: Says what the actions mean.
+        families: Its successes and failures that ran to their end whatever their score, each once.
+        rate: The false-alarm rate that every method is calibrated for.
+        seed: Fixes the folds and the tuning.
+        scores: The user's own.
+        progress: Told how far the study is.
     """
 
-    def __init__(
-        self,
-        dataset: Dataset,
-        families: Families,
-        rate: float,
-        seed: int,
-        scores: OwnScores,
-        progress: Progress | None,
-    ) -> None:
-        self._dataset = dataset
-        self._families = families
-        self._rate = rate
-        self._seed = seed
-        self._scores = scores
-        self._progress = progress
-        self.notes: list[str] = []
-        self._methods = self._readable(study_methods(dataset, scores, seed), list(families))
+    dataset: Dataset
+    families: Families
+    rate: float
+    seed: int
+    scores: OwnScores
+    progress: Progress | None
+
+    def run(self) -> Findings:
+        """Raises InputError if no suite has enough successes."""
+        self._findings = findings = Findings(target=self.rate)
         self._papers: list[PaperStudy] = []
-        self.sections: list[dict[str, Any]] = []
-
-        suites = self._large_enough(list(families))
-        comparisons = [self._study(suite, members) for suite, members in suites.items()]
-        self.overall = comparisons[0]
+        suites = self._large_enough_suites()
+        methods = study_methods(self.dataset, self.scores, self.seed)
+        methods = self._readable(methods, list(self.families))
+        comparisons = [self._study(suite, members, methods) for suite, members in suites.items()]
+        findings.overall = comparisons[0]
         if len(comparisons) > 1:
-            pooled = {
-                name: ScoredEpisodes.join([one.scored[name] for one in comparisons]) for name in HEADLINE
-            }
-            self.overall = Comparison(pooled.pop(GUARD), pooled)
+            names = comparisons[0].scored
+            pooled = {name: ScoredEpisodes.join([one.scored[name] for one in comparisons]) for name in names}
+            findings.overall = Comparison(pooled.pop(GUARD), pooled)
+        findings.transfer = transfer(self._papers)
+        return findings
 
-    def transfer(self) -> list[dict[str, Any]]:
-        return transfer(self._papers)
-
-    def _large_enough(self, episodes: list[Episode]) -> dict[str, list[Episode]]:
+    def _large_enough_suites(self) -> dict[str, list[Episode]]:
         by_suite = defaultdict(list)
-        for episode in episodes:
+        for episode in self.families:
             by_suite[suite_of(episode) or NO_SUITE].append(episode)
-        needed = math.ceil(successes_needed(self._rate) / (1 - 1 / SMALL_SET_FOLDS))
-        usable = {}
-        for suite, members in sorted(by_suite.items()):
-            if can_calibrate(episode_splits(members, self._families, self._seed), self._rate):
-                usable[suite] = members
-                continue
-            self.notes.append(
-                f"The study holds a tenth of a suite's initial states out, so a false-alarm rate of "
-                f"{self._rate:g} takes about {needed} successes, and {suite} has {count_successes(members)}."
-            )
-        if not usable:
-            raise InputError(
-                f"{self.notes[0]} Record more episodes, raise --false-alarms, or give a --guard."
-            )
-        return usable
+        too_small = [
+            suite
+            for suite, members in sorted(by_suite.items())
+            if not can_calibrate(episode_splits(members, self.families, self.seed), self.rate)
+        ]
+        needed = math.ceil(successes_needed(self.rate) / (1 - 1 / SMALL_SET_FOLDS))
+        counts = [
+            f"{suite} has {counted(count_successes(by_suite[suite]), 'success')}" for suite in too_small
+        ]
+        problem = (
+            f"Too few successes to study: {', and '.join(counts)}. A false-alarm rate of {self.rate:g} takes "
+            f"about {needed} from different initial states, since a tenth are held out at a time."
+        )
+        if len(too_small) == len(by_suite):
+            raise InputError(f"{problem} Record more episodes, raise --false-alarms, or give a --guard.")
+        if too_small:
+            self._findings.notes.append(problem)
+        return {suite: by_suite[suite] for suite in sorted(by_suite) if suite not in too_small}
 
-    def _study(self, suite: str, episodes: list[Episode]) -> Comparison:
-        methods = self._readable(self._methods, episodes, suite)
+    def _study(self, suite: str, episodes: list[Episode], methods: dict[str, Method]) -> Comparison:
+        methods = self._readable(methods, episodes, suite)
         known_tasks = self._compare(
-            f"{suite}, by initial state", episode_splits(episodes, self._families, self._seed), methods
+            f"{suite}, by initial state", episode_splits(episodes, self.families, self.seed), methods
         )
         new_tasks = None
-        splits = task_splits(episodes, self._seed)
-        if can_calibrate(splits, self._rate):
+        splits = task_splits(episodes, self.seed)
+        if can_calibrate(splits, self.rate):
             # Calibration counts a large family for less, and so may still find its successes too few.
             with suppress(InputError):
                 new_tasks = self._compare(f"{suite}, with tasks left out", splits, methods)
         if new_tasks is None:
-            self.notes.append(f"{suite} has too few tasks or successes to leave tasks out of calibration.")
-        section = known_tasks.as_section(suite, new_tasks)
-        section["paper"] = self._as_the_paper(suite, episodes, methods)
-        self.sections.append(section)
+            self._findings.notes.append(
+                f"{suite} has too few tasks or successes to leave tasks out of calibration."
+            )
+        results = known_tasks.as_suite(suite, new_tasks)
+        results["paper"] = self._as_the_paper(suite, episodes, methods)
+        self._findings.suites.append(results)
         return known_tasks
 
     def _readable(
         self, methods: dict[str, Method], episodes: list[Episode], suite: str | None = None
     ) -> dict[str, Method]:
-        """The methods that can read any of `episodes`, which are one suite's or else all.
-
-        Notes name the others, and those that can read only a part of a suite.
-        """
+        """The methods that can read any of `episodes`, which are `suite`'s. Notes name the others."""
         names_by_inputs = defaultdict(list)
         for name, method in methods.items():
             names_by_inputs[method.inputs].append(name)
@@ -135,11 +124,11 @@ class Study:
             if count:
                 readable.update(names)
             if not count:
-                self.notes.append(
+                self._findings.notes.append(
                     f"{suite or 'The data'} has no {inputs}, so these are left out: {', '.join(names)}."
                 )
             elif suite and count < len(episodes):
-                self.notes.append(
+                self._findings.notes.append(
                     f"Only {count} of the {len(episodes)} episodes of {suite} have {inputs} at every step, "
                     f"so these are measured on those alone: {', '.join(names)}."
                 )
@@ -147,16 +136,16 @@ class Study:
 
     def _compare(self, title: str, splits: list[Split], methods: dict[str, Method]) -> Comparison:
         guards = [
-            guard_on(split, self._dataset, self._rate, self._seed, self._scores)
-            for split in tracked(splits, f"{title}: calibrating", self._progress)
+            guard_on(split, self.dataset, self.rate, self.seed, self.scores)
+            for split in tracked(splits, f"{title}: calibrating", self.progress)
         ]
-        timers = cross_validated_timers(splits, self._rate, self._dataset.chunk_steps)
+        timers = cross_validated_timers(splits, self.rate, self.dataset.chunk_steps)
         comparison = Comparison(ScoredEpisodes.join(guards), timers)
-        plotted = {TUNED, *(score.kind for score in self._scores)}
+        plotted = {TUNED, *(score.kind for score in self.scores)}
         left_out = {}
-        for name in tracked(list(methods), f"{title}: other methods", self._progress):
+        for name in tracked(list(methods), f"{title}: other methods", self.progress):
             try:
-                scored = cross_validated(methods[name], splits, self._families, self._rate, self._seed)
+                scored = cross_validated(methods[name], splits, self.families, self.rate, self.seed)
             except InputError as error:
                 left_out[name] = str(error)
                 continue
@@ -166,22 +155,22 @@ class Study:
 
     def _as_the_paper(
         self, suite: str, episodes: list[Episode], methods: dict[str, Method]
-    ) -> dict[str, Any] | None:
+    ) -> PaperResults | None:
         with_entropy = [episode for episode in episodes if has_entropy([episode])]
-        halves = episode_splits(with_entropy or episodes, self._families, self._seed, count=2)[0]
+        halves = episode_splits(with_entropy or episodes, self.families, self.seed, count=2)[0]
         try:
             study = PaperStudy(suite, halves, methods)
         except InputError as error:
-            self.notes.append(f"{suite} has too few episodes for the paper's Table 1: {error}.")
+            self._findings.notes.append(f"{suite} has too few episodes for the paper's Table 1: {error}.")
             return None
         self._note_left_out(f"The paper's Table 1 for {suite}", study.left_out)
         self._papers.append(study)
-        return study.as_json()
+        return study.results()
 
     def _note_left_out(self, table: str, causes: dict[str, str]) -> None:
         for cause in dict.fromkeys(causes.values()):
             names = ", ".join(name for name in causes if causes[name] == cause)
-            self.notes.append(f"{table} has no row for {names}: {cause.rstrip('.')}.")
+            self._findings.notes.append(f"{table} has no row for {names}: {cause.rstrip('.')}.")
 
 
 def suite_of(episode: Episode) -> str | None:

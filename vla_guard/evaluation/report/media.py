@@ -5,52 +5,64 @@ import io
 import math
 import os
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 from urllib.parse import quote
 
 import pyarrow.parquet as pq
 from PIL import Image
 
 from vla_guard.episodes.record import Episode
+from vla_guard.evaluation.details import EpisodeDetail
 
-# Bytes of pictures in one report, which must still go through mail.
+# Bytes of pictures in one report, which must stay small enough to send by email.
 BUDGET = 10_000_000
 # Of an episode's recorded frames, at most so many are kept, at this size in pixels and JPEG quality.
 MOST_FRAMES, FRAME_SIZE, QUALITY = 60, 224, 60
 
 
-def attach_media(pairs: list[tuple[Episode, dict[str, Any]]], folder: Path) -> None:
-    """Add "video" or "frames" to each episode's entry, in the order given, until the budget is spent.
+class Media(TypedDict, total=False):
+    """An episode's pictures: a video's URL, or frames as (step, URL), or word that there was no room."""
 
-    A video past that is linked from `folder`, the report's, and plays while the run lies beside it.
+    video: str
+    frames: list[tuple[int, str]]
+    framesLeftOut: bool
+
+
+def collect_media(details: list[EpisodeDetail], folder: Path) -> dict[Episode, Media]:
+    """Each episode's video or frames, in the order given, until the budget is spent.
+
+    A video past that is linked from `folder`, the report's, and plays while the run lies where it did.
     """
     room = BUDGET
-    for episode, entry in pairs:
+    media: dict[Episode, Media] = {}
+    for detail in details:
+        episode = detail.episode
         video = _file_of(episode, "videos", ".mp4")
         if video and video.stat().st_size <= room:
-            entry["video"] = _data_url("video/mp4", video.read_bytes())
+            media[episode] = Media(video=data_url("video/mp4", video.read_bytes()))
             room -= video.stat().st_size
         elif video:
-            entry["video"] = quote(Path(os.path.relpath(video, folder)).as_posix())
+            media[episode] = Media(video=quote(Path(os.path.relpath(video, folder)).as_posix()))
         elif room > 0:
-            room -= _attach_frames(episode, entry)
+            frames = _some_frames(detail)
+            media[episode] = Media(frames=[(step, data_url("image/jpeg", jpeg)) for step, jpeg in frames])
+            room -= sum(len(jpeg) for _, jpeg in frames)
         elif episode.frames or _file_with_frames(episode):
-            entry["framesLeftOut"] = True
+            media[episode] = Media(framesLeftOut=True)
+    return media
 
 
-def _attach_frames(episode: Episode, entry: dict[str, Any]) -> int:
-    """Returns the bytes that they take."""
-    frames = episode.frames
-    file = None if frames else _file_with_frames(episode)
+def _some_frames(detail: EpisodeDetail) -> list[tuple[int, bytes]]:
+    """Evenly spaced frames, and those at the alarms and the end, each with its step."""
+    frames = detail.episode.frames
+    file = None if frames else _file_with_frames(detail.episode)
     if file:
         frames = pq.read_table(file, columns=["frame"])["frame"].to_pylist()
     if not frames:
-        return 0
+        return []
     stride = math.ceil(len(frames) / MOST_FRAMES)
-    wanted = {*range(0, len(frames), stride), len(frames) - 1, *(step for step, _ in entry["alarms"])}
-    pictures = {step: _shrink(frames[step]) for step in sorted(wanted) if step < len(frames) and frames[step]}
-    entry["frames"] = [[step, _data_url("image/jpeg", jpeg)] for step, jpeg in pictures.items()]
-    return sum(map(len, pictures.values()))
+    wanted = {*range(0, len(frames), stride), len(frames) - 1, *(alarm.step for alarm in detail.alarms)}
+    return [(step, _shrink(frames[step])) for step in sorted(wanted) if step < len(frames) and frames[step]]
 
 
 def _file_of(episode: Episode, subfolder: str, suffix: str) -> Path | None:
@@ -75,5 +87,5 @@ def _shrink(jpeg: bytes) -> bytes:
     return smaller.getvalue()
 
 
-def _data_url(kind: str, content: bytes) -> str:
+def data_url(kind: str, content: bytes) -> str:
     return f"data:{kind};base64,{base64.b64encode(content).decode()}"

@@ -1,18 +1,20 @@
-"""An evaluation as one HTML file that loads nothing from the network."""
+"""Fills the report's template."""
 
 from pathlib import Path
-from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from vla_guard.core.wording import counted
+from vla_guard.evaluation.details import Details
 from vla_guard.evaluation.progress import Progress
-from vla_guard.evaluation.report import plots
+from vla_guard.evaluation.report.media import data_url
+from vla_guard.evaluation.report.plots import for_the_page
+from vla_guard.evaluation.report.sections import file_name, sections
 from vla_guard.evaluation.report.viewer_data import viewer_data
-from vla_guard.evaluation.stories import Storyteller
-from vla_guard.evaluation.totals import STOPPING_WARNING, describe_run
+from vla_guard.evaluation.results import Results
 
 
-def render(results: dict[str, Any], storyteller: Storyteller, folder: Path, progress: Progress | None) -> str:
+def render(results: Results, details: Details, folder: Path, progress: Progress | None) -> str:
     """The page's HTML. `folder` is where it will lie, from which large videos are linked."""
     templates = Environment(
         loader=PackageLoader("vla_guard.evaluation.report", "static"),
@@ -20,10 +22,16 @@ def render(results: dict[str, Any], storyteller: Storyteller, folder: Path, prog
         undefined=StrictUndefined,
     )
     templates.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
+    templates.globals.update(
+        counted=counted, data_url=data_url, file_name=file_name, for_the_page=for_the_page
+    )
+    episodes = details.episodes(progress)
+    scorers = {id(each.rule): each.rule.scorer for each in episodes if each.rule}.values()
+    meanings = {name: meaning for scorer in scorers for name, meaning in scorer.evidence_meanings().items()}
+    plotted = {name for each in episodes for name in each.evidence}
     return templates.get_template("report.html").render(
         results=results,
-        run_sentences=describe_run(results["run"]) if results["run"] else [],
-        stopping_warning=STOPPING_WARNING,
-        viewer=viewer_data(storyteller, folder, progress),
-        plots=plots,
+        sections=list(sections(results, details)),
+        viewer=viewer_data(details, folder),
+        evidence_meanings={name: meaning for name, meaning in meanings.items() if name in plotted},
     )

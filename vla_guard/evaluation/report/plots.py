@@ -1,10 +1,10 @@
-"""The report's figures, as inline SVG: one small panel each, so that they can be read on a phone."""
+"""The report's plots. Each is one small panel, so that it can be read on a phone or in a paper's column."""
 
 import io
+import re
 from collections.abc import Callable, Sequence
-from functools import wraps
 from itertools import cycle
-from typing import Any, Concatenate, ParamSpec
+from typing import Any, NamedTuple
 
 import matplotlib
 import numpy as np
@@ -13,8 +13,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from vla_guard.evaluation.methods import GUARD, TASK_TIMER, TIMER
+from vla_guard.evaluation.comparison import GUARD
 from vla_guard.evaluation.metrics import CURVE_END
+from vla_guard.evaluation.results import SuiteResults, Sweeps
+from vla_guard.evaluation.timers import TASK_TIMER, TIMER
 
 BLUE, RED, GREY, GREEN, INK = "#1f5fbf", "#c4352b", "#6b7280", "#1a7f55", "#1b1f24"
 # Each colour becomes one of report.css's variables, so that a figure follows the reader's light or dark.
@@ -25,93 +27,104 @@ _OTHER_LINES = [(RED, "-"), (GREEN, "-"), (RED, ":"), (GREEN, ":")]
 PANEL = (3.8, 2.9)
 HISTOGRAM_BINS = 24
 _STYLE: Any = {
+    # Publishers refuse the Type 3 fonts that Matplotlib puts in a PDF by default.
+    "pdf.fonttype": 42,
     "svg.fonttype": "none",
     "svg.hashsalt": "vla-guard",
     # Names come from the user's data, and a $ in one starts no formula.
     "text.parse_math": False,
     "axes.spines.top": False,
     "axes.spines.right": False,
-    "axes.titlesize": "medium",
     "legend.frameon": False,
+    "legend.columnspacing": 0.7,
+    "legend.handlelength": 1.2,
+    "legend.handletextpad": 0.4,
     **dict.fromkeys(("text.color", "axes.labelcolor", "axes.edgecolor", "xtick.color", "ytick.color"), INK),
 }
 
-Arguments = ParamSpec("Arguments")
 
+class Plot(NamedTuple):
+    """`title` is its caption and names its files. `draw` draws it on the axes that it is given."""
 
-def _panel(draw: Callable[Concatenate[Axes, Arguments], None]) -> Callable[Arguments, Markup]:
-    """Turns a function that draws on axes into one that returns the SVG."""
+    title: str
+    draw: Callable[[Axes], None]
 
-    @wraps(draw)
-    def as_svg(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Markup:
-        file = io.StringIO()
+    def save(self, kind: str) -> bytes:
+        """The plot as a file of this `kind`: "svg" or "pdf"."""
+        file = io.BytesIO()
         with matplotlib.rc_context(_STYLE):
             figure = Figure(PANEL, layout="constrained")
-            draw(figure.subplots(), *args, **kwargs)
-            no_metadata = dict.fromkeys(("Creator", "Date", "Format", "Type"))
-            figure.savefig(file, format="svg", transparent=True, metadata=no_metadata)
-        svg = "<svg" + file.getvalue().partition("<svg")[2]
-        for colour, name in _VARIABLES.items():
-            svg = svg.replace(f": {colour}", f": var(--{name})")
-        return Markup(svg)
-
-    return as_svg
+            self.draw(figure.subplots())
+            figure.savefig(file, format=kind, transparent=True)
+        return file.getvalue()
 
 
-@_panel
-def trade_off(
-    axes: Axes, curves: dict[str, dict[str, list[float]]], guard: dict[str, Any], target: float | None
-) -> None:
-    """Steps saved against false alarms, with `guard`'s measures as a dot and `target` as a line."""
-    others = cycle(_OTHER_LINES)
-    for name, curve in curves.items():
-        colour, style = _LINES.get(name) or next(others)
-        rates, saved = curve["false_alarm_rate"], curve["steps_saved"]
-        axes.step([*rates, 1], [*saved, saved[-1]], style, where="post", color=colour, label=name)
-    point = (guard["false_alarm_rate"], guard["steps_saved"])
-    axes.plot(*point, "o", color=BLUE, markeredgecolor=INK, clip_on=False, label="its threshold")
-    if target:
-        axes.axvline(target, color=GREY, linewidth=0.8, linestyle=":", label="target")
-    right = max(CURVE_END, point[0], *curves[GUARD]["false_alarm_rate"])
-    axes.set(xlabel="false alarms", ylabel="steps saved", xlim=(0, right), ylim=(0, 1))
-    for axis in (axes.xaxis, axes.yaxis):
-        axis.set_major_formatter(PercentFormatter(1, decimals=0))
-    axes.legend(
-        loc="lower center",
-        bbox_to_anchor=(0.42, 1),
-        ncols=3,
-        columnspacing=0.7,
-        handlelength=1.2,
-        handletextpad=0.4,
-    )
+def for_the_page(file: bytes) -> Markup:
+    """A plot's SVG file as an element of the page, in the page's colours."""
+    svg = re.sub(r"\A.*?(?=<svg)|<metadata>.*?</metadata>", "", file.decode(), flags=re.DOTALL)
+    for colour, name in _VARIABLES.items():
+        svg = svg.replace(f": {colour}", f": var(--{name})")
+    return Markup(svg)
 
 
-@_panel
-def sweep(axes: Axes, title: str, parameter: str, values: list[float], aurocs: list[float]) -> None:
-    axes.plot(values, aurocs, "o-", color=BLUE)
-    axes.set(title=title, xlabel=parameter, ylabel="AUROC")
+def trade_off(title: str, suite: SuiteResults, target: float | None) -> Plot:
+    """Steps saved against false alarms, with the guard's own threshold as a dot and `target` as a line."""
+
+    def draw(axes: Axes) -> None:
+        others = cycle(_OTHER_LINES)
+        for name, curve in suite["curves"].items():
+            colour, style = _LINES.get(name) or next(others)
+            rates, saved = curve["false_alarm_rate"], curve["steps_saved"]
+            axes.step([*rates, 1], [*saved, saved[-1]], style, where="post", color=colour, label=name)
+        guard = suite["methods"][GUARD]
+        point = (guard["false_alarm_rate"], guard["steps_saved"])
+        axes.plot(*point, "o", color=BLUE, markeredgecolor=INK, clip_on=False, label="its threshold")
+        if target:
+            axes.axvline(target, color=GREY, linewidth=0.8, linestyle=":", label="target")
+        right = max(CURVE_END, point[0], *suite["curves"][GUARD]["false_alarm_rate"])
+        axes.set(xlabel="false alarms", ylabel="steps saved", xlim=(0, right), ylim=(0, 1))
+        for axis in (axes.xaxis, axes.yaxis):
+            axis.set_major_formatter(PercentFormatter(1, decimals=0))
+        axes.legend(loc="lower center", bbox_to_anchor=(0.42, 1), ncols=3)
+
+    return Plot(title, draw)
 
 
-@_panel
-def sweep_of_both(axes: Axes, sweeps: dict[str, Any]) -> None:
-    cells = axes.pcolormesh(sweeps["windows"], sweeps["alphas"], sweeps["grid"], edgecolor="face")
-    scale: Any = axes.figure.colorbar(cells, label="AUROC")
-    scale.solids.set(rasterized=False, edgecolor="face")
-    axes.set(title="SW+ATR", xlabel="window", ylabel="alpha")
+def sweep(title: str, parameter: str, values: Sequence[float], aurocs: list[float]) -> Plot:
+    def draw(axes: Axes) -> None:
+        axes.plot(values, aurocs, "o-", color=BLUE)
+        axes.set(xlabel=parameter, ylabel="AUROC")
+
+    return Plot(title, draw)
 
 
-@_panel
-def densities(axes: Axes, name: str, by_outcome: dict[str, list[float]]) -> None:
-    everything = np.concatenate(list(by_outcome.values()))
-    edges = np.histogram_bin_edges(everything, HISTOGRAM_BINS).tolist()
-    for (outcome, values), colour in zip(by_outcome.items(), (BLUE, RED)):
-        axes.hist(values, edges, density=True, histtype="stepfilled", alpha=0.55, color=colour, label=outcome)
-    axes.set(title=name, xlabel="score", ylabel="density", yticks=[])
-    axes.legend()
+def sweep_of_both(title: str, sweeps: Sweeps) -> Plot:
+    def draw(axes: Axes) -> None:
+        cells = axes.pcolormesh(sweeps["windows"], sweeps["alphas"], sweeps["grid"], edgecolor="face")
+        scale: Any = axes.figure.colorbar(cells, label="AUROC")
+        scale.solids.set(rasterized=False, edgecolor="face")
+        axes.set(xlabel="window", ylabel="alpha")
+
+    return Plot(title, draw)
 
 
-@_panel
-def axis_weights(axes: Axes, names: Sequence[str], beta: list[float]) -> None:
-    axes.barh(names, beta, color=BLUE)
-    axes.set(title="tuned weights", xlabel="beta")
-    axes.invert_yaxis()
+def densities(title: str, by_outcome: dict[str, list[float]]) -> Plot:
+    def draw(axes: Axes) -> None:
+        edges = np.histogram_bin_edges(np.concatenate(list(by_outcome.values())), HISTOGRAM_BINS).tolist()
+        for (name, values), colour in zip(by_outcome.items(), (BLUE, RED)):
+            axes.hist(
+                values, edges, density=True, histtype="stepfilled", alpha=0.55, color=colour, label=name
+            )
+        axes.set(xlabel="score", ylabel="density", yticks=[])
+        axes.legend()
+
+    return Plot(title, draw)
+
+
+def axis_weights(title: str, names: Sequence[str], beta: list[float]) -> Plot:
+    def draw(axes: Axes) -> None:
+        axes.barh(names, beta, color=BLUE)
+        axes.set(xlabel="beta")
+        axes.invert_yaxis()
+
+    return Plot(title, draw)

@@ -7,68 +7,57 @@ import shlex
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from vla_guard.core.actions import Array
 from vla_guard.episodes.record import Episode, Outcome
-from vla_guard.evaluation.progress import Progress, tracked
-from vla_guard.evaluation.reasons import count_reasons
-from vla_guard.evaluation.report.media import attach_media
-from vla_guard.evaluation.stories import Story, Storyteller
+from vla_guard.evaluation.details import RESULTS, Details, EpisodeDetail, by_interest
+from vla_guard.evaluation.report.media import collect_media
 
 # A curve is thinned to its share of this many points, each the highest of its steps, within these limits.
 POINTS_IN_ALL, FEWEST_POINTS, MOST_POINTS = 250_000, 48, 300
 # A point is one byte: a level from 0 to this, or the next number for a step with no value.
 TOP_LEVEL = 254
 FULL_ENTROPY = math.log(256)
-# Those that a reader most wants to see get their pictures first.
-PICTURE_ORDER = ("false alarm", "missed", "stopped", "handed over", "caught", "crashed", "failure", "success")
 
 
-def viewer_data(storyteller: Storyteller, folder: Path, progress: Progress | None) -> dict[str, Any]:
-    """The episodes, and how many alarmed for each kind of reason. `folder` is the report's."""
-    episodes = storyteller.dataset.episodes
+def viewer_data(details: Details, folder: Path) -> dict[str, object]:
+    """What the page's scripts read, as plain data. `folder` is the report's."""
+    episodes = details.dataset.episodes
     points = min(max(POINTS_IN_ALL // len(episodes), FEWEST_POINTS), MOST_POINTS)
+    media = collect_media(by_interest(details.episodes()), folder)
     described = [
-        _describe(storyteller.tell(episode), points)
-        for episode in tracked(episodes, "the report's episodes", progress)
+        {**_describe(detail, points), **media.get(detail.episode, {}), "replay": command}
+        for detail, command in zip(details.episodes(), _replay_commands(episodes))
     ]
-    for entry, command in zip(described, _replay_commands(episodes)):
-        entry["replay"] = command
-    pairs = sorted(zip(episodes, described), key=lambda pair: PICTURE_ORDER.index(pair[1]["result"]))
-    attach_media(pairs, folder)
-    reasons = {
-        result: count_reasons(entry["alarms"][0][1] for entry in described if entry["result"] == result)
-        for result in ("caught", "false alarm")
-    }
-    axes = storyteller.dataset.action_space.names if any(map(len, episodes)) else ()
-    return {"axes": axes, "fullEntropy": FULL_ENTROPY, "reasons": reasons, "episodes": described}
+    axes = details.dataset.action_space.names if any(map(len, episodes)) else ()
+    return {"axes": axes, "fullEntropy": FULL_ENTROPY, "results": RESULTS, "episodes": described}
 
 
-def _describe(story: Story, points: int) -> dict[str, Any]:
-    episode = story.episode
-    has_threshold = story.threshold is not None and math.isfinite(story.threshold)
-    entry = {
+def _describe(detail: EpisodeDetail, points: int) -> dict[str, object]:
+    episode, threshold = detail.episode, detail.threshold
+    entry: dict[str, object] = {
         "name": str(episode.name),
         "suite": episode.suite or "",
         "task": episode.task,
-        "result": story.result,
+        "result": detail.result,
         "success": episode.success,
         "steps": len(episode),
-        "alarms": story.alarms,
-        "threshold": story.threshold if has_threshold else None,
+        "alarms": [(alarm.step, alarm.reason, alarm.kind.value) for alarm in detail.alarms],
+        "threshold": threshold if math.isfinite(threshold) else None,
         "remark": episode.error or episode.ending,
+        "evidenceLeftOut": detail.rule is not None and not detail.evidence,
     }
-    if story.scores is not None and len(story.scores):
-        entry["score"] = _curve(
-            story.scores, points, _extent([story.scores, np.array([story.threshold or 0])])
-        )
+    if detail.scores is not None and len(detail.scores):
+        entry["score"] = _curve(detail.scores, points, _extent([detail.scores, np.array([threshold])]))
     # One piece of evidence would only be the score again. Pieces share a scale, so that they compare.
-    if len(story.evidence) > 1:
-        extent = _extent(list(story.evidence.values()))
-        entry["evidence"] = {name: _curve(trace, points, extent) for name, trace in story.evidence.items()}
+    if len(detail.evidence) > 1:
+        extent = _extent(list(detail.evidence.values()))
+        # Few episodes have evidence, so it need not be thinned as far as the scores.
+        entry["evidence"] = {
+            name: _curve(trace, MOST_POINTS, extent) for name, trace in detail.evidence.items()
+        }
     if episode.entropy is not None and len(episode):
         entry["entropy"] = _curve(episode.entropy, points, (0, FULL_ENTROPY))
     if episode.intervention is not None and episode.intervention.any():
@@ -88,10 +77,16 @@ def _replay_commands(episodes: list[Episode]) -> Iterator[str | None]:
         is_plain = re.fullmatch(r"[A-Za-z][\w./-]*", str(episode.name))
         which = str(episode.name if is_plain else earlier[episode.source])
         earlier[episode.source] += 1
-        if episode.source and episode.scene:
-            yield shlex.join(["vla-guard", "replay", episode.source.resolve().name, "--only", which])
+        if episode.source and episode.scene and episode.scene.suite:
+            yield f"vla-guard replay {_for_a_shell(episode.source)} --only {which}"
         else:
             yield None
+
+
+def _for_a_shell(path: Path) -> str:
+    """`path` as it works from any folder. The user's home folder is written as ~, which hides its name."""
+    path, home = path.resolve(), Path.home().resolve()
+    return f"~/{shlex.quote(str(path.relative_to(home)))}" if home in path.parents else shlex.quote(str(path))
 
 
 def _extent(traces: list[Array]) -> tuple[float, float]:
@@ -102,7 +97,7 @@ def _extent(traces: list[Array]) -> tuple[float, float]:
     return low, high if high > low else low + 1
 
 
-def _curve(values: Array, points: int, extent: tuple[float, float]) -> dict[str, Any]:
+def _curve(values: Array, points: int, extent: tuple[float, float]) -> dict[str, object]:
     """`values`, shape (steps,) or (steps, axes), as a byte for every `stride` steps."""
     low, high = extent
     stride = math.ceil(len(values) / points)

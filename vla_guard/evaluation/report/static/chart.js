@@ -1,7 +1,7 @@
 // An episode's score, evidence and entropies over its steps, drawn in real pixels so that labels keep their size.
 
 const element = (id) => document.getElementById(id);
-const { axes, fullEntropy, episodes } = JSON.parse(element("data").textContent);
+const { axes, fullEntropy, results, episodes } = JSON.parse(element("data").textContent);
 
 // In pixels.
 const [LEFT, RIGHT, GAP, TITLE, SCORE_HEIGHT, EVIDENCE_HEIGHT, ENTROPY_ROW] = [52, 10, 6, 22, 130, 32, 13];

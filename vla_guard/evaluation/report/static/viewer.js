@@ -2,33 +2,45 @@
 
 // Rows are added so many at a time as the list is scrolled, which keeps thousands quick.
 const PAGE = 100;
-const RESULTS = ["false alarm", "missed", "caught", "stopped", "handed over", "success", "failure", "crashed"];
 // Puts episode 2 before episode 10.
 const natural = new Intl.Collator("en", { numeric: true }).compare;
 const list = { shown: [], key: "name", direction: 1 };
+// Nobody knows how a stopped or crashed episode would have ended.
+const hasOutcome = ({ result, success }) => success !== null && !["stopped", "crashed"].includes(result);
+const counted = (count, noun) => `${count} ${noun}${count === 1 ? "" : "s"}`;
 
 for (const episode of episodes) {
   episode.alarmStep = episode.alarms[0]?.[0] ?? null;
-  const reasons = episode.alarms.map(([, reason]) => reason);
-  episode.words = [episode.name, episode.suite, episode.task, episode.result, ...reasons].join(" ").toLowerCase();
+  const reasons = episode.alarms.flatMap(([, ...reasonAndKind]) => reasonAndKind);
+  const outcome = hasOutcome(episode) ? (episode.success ? "success succeeded" : "failure failed") : "";
+  episode.words = [episode.name, episode.suite, episode.task, episode.result, outcome, ...reasons].join(" ").toLowerCase();
 }
 
 function make(tag, text, className = "") {
   return Object.assign(document.createElement(tag), { textContent: text, className });
 }
 
-function outcomeOf({ result, success, steps, remark, helped }) {
-  const done = success ? "Succeeded" : "Failed";
-  const words = { stopped: "Stopped", crashed: "Crashed", "handed over": `Handed over, and ${done.toLowerCase()}` };
+function outcomeOf(episode) {
+  const { result, success, steps, remark, helped } = episode;
+  const guardsPart = ["stopped", "crashed", "retried", "handed over"].includes(result) ? [result] : [];
+  const label = hasOutcome(episode) ? [success ? "succeeded" : "failed"] : [];
+  const ending = [...guardsPart, ...label].join(", and ") || "ended with no label";
   const shading = helped ? " The policy was not in control in the shaded steps." : "";
-  return `${words[result] ?? done} after ${steps} steps${remark ? ` (${remark})` : ""}.${shading}`;
+  return `${ending[0].toUpperCase()}${ending.slice(1)} after ${counted(steps, "step")}${remark ? ` (${remark})` : ""}.${shading}`;
+}
+
+// Only the open episode's row is a stop for the Tab key, so that one press leaves the list.
+function markRow(row, isOpen) {
+  row.ariaCurrent = isOpen ? "true" : null;
+  row.querySelector("button").tabIndex = isOpen ? 0 : -1;
 }
 
 function openEpisode(episode) {
   element("detail").hidden = !episode;
-  element("rows").querySelector("[aria-current]")?.removeAttribute("aria-current");
+  element("rows").querySelectorAll("[aria-current]").forEach((row) => markRow(row, false));
   if (!episode) return pause();
-  element("rows").children[list.shown.indexOf(episode)].setAttribute("aria-current", "true");
+  markRow(element("rows").children[list.shown.indexOf(episode)], true);
+  element("no-evidence").hidden = !episode.evidenceLeftOut;
   element("name").textContent = `${episode.name}: ${episode.result}`;
   const quiet = episode.score && !episode.alarms.length ? " No alarm." : "";
   element("caption").textContent = `“${episode.task}”. ${outcomeOf(episode)}${quiet}`;
@@ -46,6 +58,7 @@ function addRows() {
     name.append(make("button", episode.name));
     const result = make("td", episode.result, ["false alarm", "missed"].includes(episode.result) ? "wrong" : "");
     row.append(name, make("td", episode.suite, "suite"), result, make("td", episode.alarmStep ?? "–"));
+    markRow(row, false);
     row.onclick = () => {
       openEpisode(episode);
       element("reasons").scrollIntoView({ block: "nearest" });
@@ -71,7 +84,7 @@ function refresh() {
     const order = list.direction > 0 ? "ascending" : "descending";
     header.setAttribute("aria-sort", header.dataset.key === list.key ? order : "none");
   }
-  element("count").textContent = `${list.shown.length} of ${episodes.length} episodes`;
+  element("count").textContent = `${list.shown.length} of ${counted(episodes.length, "episode")}`;
   element("rows").replaceChildren();
   element("scroller").scrollTop = 0;
   addRows();
@@ -79,7 +92,7 @@ function refresh() {
 }
 
 element("filter").append(new Option("all results", ""));
-for (const result of RESULTS) {
+for (const result of results) {
   const count = episodes.filter((episode) => episode.result === result).length;
   if (count) element("filter").append(new Option(`${result} (${count})`, result));
 }
@@ -91,6 +104,15 @@ for (const header of element("list").querySelectorAll("[data-key]")) {
   };
 }
 element("filter").onchange = element("search").oninput = refresh;
+element("rows").onkeydown = (event) => {
+  const move = { ArrowDown: 1, ArrowUp: -1 }[event.key];
+  const index = list.shown.indexOf(player.episode) + move;
+  if (!list.shown[index]) return;
+  event.preventDefault();
+  if (index === element("rows").children.length) addRows();
+  openEpisode(list.shown[index]);
+  element("rows").children[index].querySelector("button").focus();
+};
 element("scroller").onscroll = ({ target }) => {
   if (target.scrollTop + 2 * target.clientHeight > target.scrollHeight) addRows();
 };

@@ -1,4 +1,4 @@
-"""Methods as they would be deployed: a threshold set on some episodes, alarms counted on others."""
+"""Cross-validation: each method gets its threshold from some episodes, and is measured on the others."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -12,16 +12,14 @@ from vla_guard.core.actions import Array
 from vla_guard.core.errors import InputError
 from vla_guard.episodes.dataset import Dataset
 from vla_guard.episodes.record import Episode, has_entropy
-from vla_guard.evaluation.methods import TASK_TIMER, TIMER, Method, timer_trace, usual_lengths
+from vla_guard.evaluation.methods import Method
 from vla_guard.evaluation.scored import Scale, ScoredEpisodes
 from vla_guard.evaluation.splits import Families, Split, count_successes, hold_out, sibling_groups
 from vla_guard.scoring.kinds import OwnScores
 
-# Keeps a tie from alarming when a length is divided by a timer's unit and multiplied by it again.
-TIE_MARGIN = 1 + 1e-9
-
 
 def can_calibrate(splits: list[Split], rate: float) -> bool:
+    """Whether every fold keeps enough successes to bound false alarms at `rate`."""
     return all(count_successes(split.train) >= successes_needed(rate) for split in splits)
 
 
@@ -33,27 +31,6 @@ def guard_on(split: Split, dataset: Dataset, rate: float, seed: int, scores: Own
         training = training.without_entropy()
     guard = calibrate(training, rate, seed=seed, scores=scores).guard
     return ScoredEpisodes.by(guard, split.test, dataset)
-
-
-def cross_validated_timers(
-    splits: list[Split], rate: float, chunk_steps: int | None
-) -> dict[str, ScoredEpisodes]:
-    """Both timers, with each fold's limits set for `rate` on its training episodes."""
-    folds = [_timers(split, lambda peaks: conformal_threshold(peaks, rate), chunk_steps) for split in splits]
-    return {name: ScoredEpisodes.join([fold[name] for fold in folds]) for name in (TIMER, TASK_TIMER)}
-
-
-def matched_timers(guard: ScoredEpisodes, chunk_steps: int | None) -> dict[str, ScoredEpisodes]:
-    """Both timers, each allowed as many false alarms on these successes as the guard raised.
-
-    The failures, on which steps saved is measured, have no part in setting their limits.
-    """
-    allowed = int(guard.alarmed[~guard.failed].sum())
-
-    def level(peaks: Array) -> float:
-        return np.sort(peaks)[::-1][allowed] * TIE_MARGIN if allowed < len(peaks) else 0.0
-
-    return _timers(Split(guard.episodes, guard.episodes), level, chunk_steps)
 
 
 def cross_validated(
@@ -69,7 +46,7 @@ def cross_validated(
     for split in splits:
         train, test = (list(filter(reads, side)) for side in split)
         if count_successes(train) < successes_needed(rate):
-            raise InputError(f"a threshold takes {successes_needed(rate)} successes with {method.inputs}")
+            raise InputError(f"its threshold takes {successes_needed(rate)} successes with {method.inputs}")
         trace: Callable[[Episode], Array] = unfitted_trace
         if method.learn:
             to_fit, train = _spare_for_threshold(train, families, rate, seed)
@@ -93,22 +70,3 @@ def _spare_for_threshold(episodes: list[Episode], families: Families, rate: floa
     if successes == count_successes(episodes):
         raise InputError(f"the threshold takes {wanted} successes, which leaves none to fit on")
     return hold_out(episodes, spared)
-
-
-def _timers(
-    split: Split, level: Callable[[Array], float], chunk_steps: int | None
-) -> dict[str, ScoredEpisodes]:
-    """`level` turns the training successes' lengths, in a timer's own unit, into its limit."""
-    successes = [episode for episode in split.train if episode.success]
-    traces = [timer_trace(episode, chunk_steps) for episode in split.test]
-    timers = {}
-    for name, unit, scale in (
-        (TIMER, lambda episode: 1.0, Scale.ALL),
-        (TASK_TIMER, usual_lengths(split.train), Scale.TASK),
-    ):
-        limit = level(
-            np.array([timer_trace(success, chunk_steps)[-1] / unit(success) for success in successes])
-        )
-        thresholds = np.array([limit * unit(episode) for episode in split.test])
-        timers[name] = ScoredEpisodes(split.test, traces, thresholds, scale)
-    return timers

@@ -1,0 +1,130 @@
+"""What the report says, in order. The page shows these sections, and `export` saves their figures."""
+
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from vla_guard.core.files import write_atomically
+from vla_guard.core.wording import counted
+from vla_guard.evaluation import sentences, tables
+from vla_guard.evaluation.comparison import GUARD
+from vla_guard.evaluation.details import Details
+from vla_guard.evaluation.report import plots
+from vla_guard.evaluation.report.plots import Plot
+from vla_guard.evaluation.results import PaperResults, Results, SuiteResults
+from vla_guard.evaluation.tables import Table
+
+LONGEST_FILE_NAME = 80
+
+
+class Section(NamedTuple):
+    """A heading, and under it paragraphs, tables and plots."""
+
+    title: str
+    parts: Sequence[str | Table | Plot]
+
+
+def sections(results: Results, details: Details) -> Iterator[Section]:
+    """All of the report but its heading, its episodes and its terms."""
+    if results["run"] or results["runs"]:
+        yield Section("The runs" if results["runs"] else "The run", list(_recorded(results)))
+    if not results["suites"]:
+        return
+    yield Section("The guard beside the timers", list(_overall(results, details)))
+    for suite in results["suites"]:
+        parts = list(_suite(suite, results["target_false_alarm_rate"]))
+        if suite["paper"]:
+            parts += _paper(suite, suite["paper"], details.dataset.action_space.names)
+        yield Section(suite["name"], parts)
+    if results["transfer"]:
+        about = "AUROC with parameters tuned on another suite. The paper tuned only on libero_spatial."
+        yield Section("Transfer between suites", [about, tables.table_2(results["transfer"])])
+
+
+def export(results: Results, details: Details, folder: Path) -> None:
+    """Write each table as CSV and each plot as SVG and PDF, numbered in the report's order."""
+    parts = [part for section in sections(results, details) for part in section.parts]
+    for number, part in enumerate((part for part in parts if not isinstance(part, str)), start=1):
+        name = f"{number:02}-{file_name(part.title)}"
+        if isinstance(part, Table):
+            write_atomically(folder / f"{name}.csv", part.as_csv().encode())
+            continue
+        for kind in ("svg", "pdf"):
+            write_atomically(folder / f"{name}.{kind}", part.save(kind))
+
+
+def file_name(title: str) -> str:
+    """`title`, which may hold any text from the data, in letters, digits and hyphens."""
+    return re.sub(r"[^a-z0-9]+", "-", title.lower().replace("'", "")).strip("-")[:LONGEST_FILE_NAME]
+
+
+def _recorded(results: Results) -> Iterator[str | Table]:
+    if results["runs"]:
+        yield tables.runs_table(results["runs"])
+    if not results["run"]:
+        return
+    for name, totals in sentences.each_run(results):
+        yield from (line for line in sentences.describe_run(totals, name) if line != results["summary"])
+        if totals["alarms_by_reason"]:
+            yield from tables.alarm_tables(f" in {name}" if name else "", totals)
+    if "stopped" in results["run"]["outcomes"]:
+        yield sentences.STOPPING_WARNING
+
+
+def _overall(results: Results, details: Details) -> Iterator[str | Table]:
+    guard = (results["pooled"] or results["suites"][0]["methods"])[GUARD]
+    yield from (
+        line for line in (results["comparison"], results["stopping"]) if line and line != results["summary"]
+    )
+    how = "Each is scored by methods that were calibrated on other episodes."
+    if results["guard"]:
+        how = "Each timer is allowed as many false alarms on them as the guard raised."
+    yield (
+        f"The measures are of {counted(guard['episodes'], 'episode')} that ran to their end whatever their "
+        f"score, of which {guard['failures']} failed. {how} Small figures are 95% intervals."
+    )
+    if results["pooled"]:
+        yield tables.methods_table("All suites together", results["pooled"])
+    alarmed = [
+        each for each in details.episodes() if each.result in ("caught", "false alarm") and each.alarms
+    ]
+    if alarmed:
+        yield tables.reasons_table((each.alarms[0].kind.value, each.result != "caught") for each in alarmed)
+
+
+def _suite(suite: SuiteResults, target: float | None) -> Iterator[str | Table | Plot]:
+    name = suite["name"]
+    yield tables.methods_table(f"{name}, by method", suite["methods"])
+    if suite["curves"][GUARD]["steps_saved"]:
+        yield plots.trade_off(f"{name}, what each threshold would save and cost", suite, target)
+    if suite["left_out_tasks"]:
+        yield tables.methods_table(f"{name}, on tasks left out of calibration", suite["left_out_tasks"])
+    yield tables.tasks_table(suite)
+
+
+def _paper(suite: SuiteResults, paper: PaperResults, axes: Sequence[str]) -> Iterator[str | Table | Plot]:
+    name = suite["name"]
+    yield tables.table_1(name, paper["table"])
+    published = "The paper has figures for five of the rows."
+    if not suite["published_success_rate"]:
+        published = "The paper has figures only for LIBERO's suites. If this is one, name it with --suite."
+    elif "SW" not in paper["table"]:
+        published = "The paper's own figures are all for methods that read entropies, which this data lacks."
+    yield (
+        f"Of {paper['episodes']} episodes, one half sets the parameters and Youden's threshold, and the "
+        f"other half is judged whole. {published}"
+    )
+    if "tuned" not in paper:
+        return
+    tuned, sweeps = paper["tuned"], paper["sweeps"]
+    yield (
+        f"Tuning gave a window of {tuned['window']} and an alpha of {tuned['alpha']}. "
+        "The sweeps and scores are of the judged half, and nothing is chosen from them."
+    )
+    yield plots.sweep(f"{name}, SW by window", "window", sweeps["windows"], sweeps["by_window"])
+    yield plots.sweep(f"{name}, ATR by alpha", "alpha", sweeps["alphas"], sweeps["by_alpha"])
+    yield plots.sweep_of_both(f"{name}, SW+ATR by window and alpha", sweeps)
+    for method, by_outcome in paper["scores"].items():
+        yield plots.densities(f"{name}, scores of {method}", by_outcome)
+    yield plots.axis_weights(f"{name}, tuned weights", axes, tuned["beta"])
