@@ -13,7 +13,7 @@ from PIL import Image
 
 from scripts.synthetic import make_dataset
 from vla_guard import Guard, calibrate, evaluate
-from vla_guard.cli.playing import summarise
+from vla_guard.cli.run_output import summarise
 from vla_guard.core.step import Chunk, read_step
 from vla_guard.episodes import Dataset, Episode, Outcome, Scene
 from vla_guard.episodes.pictures import to_jpeg

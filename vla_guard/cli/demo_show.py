@@ -5,7 +5,7 @@ from pathlib import Path
 
 from rich.progress import BarColumn, Progress, TextColumn
 
-from vla_guard.cli import output, playing
+from vla_guard.cli import output, run_output
 from vla_guard.core.files import write_atomically
 from vla_guard.demo.episodes import Demo, play_with_a_person
 from vla_guard.demo.picture import draw_scores
@@ -41,7 +41,7 @@ def show(out: Path) -> None:
         demo = Demo()
         for episode, left_alone in demo.guarded_episodes(watch):
             output.say()
-            output.say(playing.describe(episode), "red" if episode.alarms else None)
+            output.say(run_output.describe(episode), "red" if episode.alarms else None)
             if left_alone is not episode:
                 fate = "succeeds, so that was a false alarm" if left_alone.success else "fails"
                 output.say(f"Left alone, the same episode runs for {len(left_alone)} steps and {fate}.")
@@ -66,6 +66,6 @@ def hand_over(out: Path, port: int) -> None:
     folder = out / time.strftime("handoff-%Y%m%d-%H%M%S")
     output.say(STAND_IN, "bold")
     output.say(f"Each episode is saved in {folder} as it ends. Ctrl-C ends the demo.")
-    with playing.ProgressBar() as progress:
+    with run_output.ProgressBar() as progress:
         episodes = play_with_a_person(folder, progress, port)
-    playing.summarise(episodes, as_json=False)
+    run_output.summarise(episodes, as_json=False)

@@ -24,10 +24,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(args: argparse.Namespace) -> int:
     with needs_extra("sim"):
-        from vla_guard.cli import playing
+        from vla_guard.cli import run_output
         from vla_guard.rollout.runs import replay
 
-    with playing.ProgressBar() as progress:
+    with run_output.ProgressBar() as progress:
         episodes = replay(
             args.data,
             args.out,
@@ -36,4 +36,4 @@ def main(args: argparse.Namespace) -> int:
             listener=progress,
             **options.playing_options(args),
         )
-    return playing.summarise(episodes, args.json, args.guard, args.scores)
+    return run_output.summarise(episodes, args.json, args.guard, args.scores)
