@@ -21,7 +21,7 @@ ChunkPolicy = Callable[[dict[str, Any]], Array]
 
 
 @contextmanager
-def chunk_server(policy: ChunkPolicy, api_key: str | None = None) -> Iterator[str]:
+def chunk_server(policy: ChunkPolicy, api_key: str | None = None, port: int = 0) -> Iterator[str]:
     """Serves on loopback from a thread, and gives the URL."""
 
     def check_key(connection: ServerConnection, request: Request) -> Response | None:
@@ -39,6 +39,8 @@ def chunk_server(policy: ChunkPolicy, api_key: str | None = None) -> Iterator[st
                 return
             connection.send(msgpack.packb({"actions": actions, "server_timing": {"infer_ms": 1.0}}))
 
-    with serve(answer, "127.0.0.1", 0, compression=None, max_size=None, process_request=check_key) as server:
+    with serve(
+        answer, "127.0.0.1", port, compression=None, max_size=None, process_request=check_key
+    ) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield f"ws://127.0.0.1:{server.socket.getsockname()[1]}"

@@ -4,7 +4,6 @@ import json
 import re
 import subprocess
 import sys
-import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -18,13 +17,13 @@ from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
 from scripts.serve_load import CLIENTS, replies, script
+from tests.serve.servers import serving
 from vla_guard import Guard, WindowScorer, openvla, read_episodes
-from vla_guard.core.space import BRIDGE, LIBERO
+from vla_guard.core.presets import BRIDGE, LIBERO
 from vla_guard.episodes.run_folder import RunFolder
-from vla_guard.handoff import web
 from vla_guard.policies.tokens import ActionTokens
 from vla_guard.scoring import TimerScorer
-from vla_guard.serve import Settings, model_server
+from vla_guard.serve import Robots, Server, Settings, model_server
 from vla_guard.serve.wire import MAX_BODY
 from vla_guard.sim.suites import checkpoint_location
 
@@ -42,13 +41,10 @@ def serve(model):
     """Starts a server whose guard, unless given, alarms at each episode's third action."""
     with ExitStack() as stack:
 
-        def start(guard=None, on_alarm=None, space=None, **options):
+        def start(guard=None, on_alarm=None, space=None, record=None, token=None, **options):
             settings = Settings(guard or Guard(TimerScorer(), 2), on_alarm, space)
-            server = model_server(model, settings, **options)
-            listener, runner = web.listen("127.0.0.1", 0), web.server_for(server.app)
-            threading.Thread(target=runner.run, args=([listener],), daemon=True).start()
-            stack.callback(setattr, runner, "should_exit", True)
-            url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+            server = model_server(model, Server(Robots(settings, record), token), **options)
+            url = serving(stack, server.runner())
             client = stack.enter_context(httpx.Client(base_url=url, trust_env=False, timeout=60))
             client.server = server
             return client
@@ -105,7 +101,7 @@ def test_an_unmodified_client_is_named_by_its_url(serve):
     assert statuses(client, 1, path="/act?robot=left") == [200]
 
 
-@pytest.mark.parametrize("space", [None, LIBERO, BRIDGE], ids=["none", "libero", "bridge"])
+@pytest.mark.parametrize("space", [LIBERO, BRIDGE], ids=["libero", "bridge"])
 def test_a_hold_has_the_models_own_gripper_whatever_the_guard_reads(serve, space):
     client = serve(on_alarm="handoff", space=space)
     actions = [json_numpy.loads(act(client).text) for _ in range(4)]
@@ -131,7 +127,7 @@ def test_a_request_carries_signals(serve, tmp_path):
 
 def test_a_fault_spoils_only_its_own_episode_of_an_unguarded_recording(model, tmp_path, monkeypatch):
     with RunFolder(tmp_path, {}) as folder:
-        client = TestClient(model_server(model, Settings(), record=folder).app)
+        client = TestClient(model_server(model, Server(Robots(Settings(), folder))).app)
         for fault in (None, "a stray token", None):
             act(client)
             with monkeypatch.context() as patch:
@@ -217,7 +213,7 @@ def test_waiting_clients_share_a_forward_pass_and_get_their_own_rows(serve, mode
 
     def slowly(images, *arguments, **options):
         sizes.append(len(images))
-        while len(sizes) == 1 and len(client.server.robots) < 4:
+        while len(sizes) == 1 and len(client.server.robots.by_name) < 4:
             time.sleep(0.01)
         return act_on(images, *arguments, **options)
 

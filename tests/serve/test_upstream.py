@@ -1,7 +1,6 @@
 """`serve --upstream` between real clients and servers on loopback."""
 
 import json
-import os
 import subprocess
 import sys
 import threading
@@ -20,12 +19,12 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus
 
 from scripts.chunk_server import METADATA, chunk_server
 from scripts.synthetic import make_dataset
-from vla_guard import BRIDGE, LIBERO, ActionSpace, Guard, InputError, calibrate, read_episodes
+from tests.serve.servers import post, proxy, serving
+from vla_guard import LIBERO, ActionSpace, Guard, InputError, calibrate, read_episodes
+from vla_guard.core.presets import OPENVLA
 from vla_guard.episodes.run_folder import RunFolder
 from vla_guard.handoff import web
 from vla_guard.scoring import TimerScorer
-from vla_guard.serve import Settings
-from vla_guard.serve.upstream import Upstream, proxy_server
 from vla_guard.serve.upstream.chunks import ChunkCodec
 from vla_guard.serve.upstream.observation import StateReader, find_picture, flatten
 from vla_guard.serve.upstream.openpi import decode_array, encode_array
@@ -34,46 +33,6 @@ IMAGE = np.zeros((16, 16, 3), np.uint8)
 STATE = np.array([0.1, 0.2, 0.3, 3, 0, 0, 0.04, -0.03])
 OBSERVATION = {"observation/image": IMAGE, "observation/state": STATE, "prompt": "lift"}
 CHUNK = np.tile(np.float32([0.5] * 6 + [1]), (10, 1))
-
-
-@pytest.fixture
-def stack():
-    with ExitStack() as stack:
-        yield stack
-
-
-@pytest.fixture
-def openpi(monkeypatch, stack):
-    """Connects openpi's own client."""
-    if not os.environ.get("VLA_GUARD_OPENPI_CLIENT"):
-        pytest.skip("set VLA_GUARD_OPENPI_CLIENT to a folder holding openpi-client (docs/development.md)")
-    monkeypatch.syspath_prepend(os.environ["VLA_GUARD_OPENPI_CLIENT"])
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    from openpi_client.websocket_client_policy import WebsocketClientPolicy
-
-    def connect(address, api_key=None):
-        client = WebsocketClientPolicy(address.replace("http", "ws"), api_key=api_key)
-        stack.callback(client._ws.close)
-        return client
-
-    return connect
-
-
-def serving(stack, app):
-    listener, runner = web.listen("127.0.0.1", 0), web.server_for(app, 1 << 24)
-    threading.Thread(target=runner.run, args=([listener],), daemon=True).start()
-    stack.callback(setattr, runner, "should_exit", True)
-    return f"http://127.0.0.1:{listener.getsockname()[1]}"
-
-
-def proxy(stack, url, alarm_at=10, chunk_steps=5, timeout=30, record=None, token=None, **settings):
-    settings = Settings(**{"guard": Guard(TimerScorer(), alarm_at), **settings})
-    upstream = Upstream(url, chunk_steps, timeout=timeout)
-    return serving(stack, proxy_server(upstream, settings, record=record, token=token).app)
-
-
-def post(url, **options):
-    return httpx.post(url, trust_env=False, timeout=60, **options)
 
 
 def test_openpis_client_drives_the_demos_scene_with_the_same_bytes_until_the_alarm(openpi, stack):
@@ -121,29 +80,21 @@ def test_an_alarm_outlasts_a_reconnection_and_a_new_prompt_until_a_reset(openpi,
     address = proxy(stack, stack.enter_context(chunk_server(lambda _: CHUNK)), alarm_at=7)
     client = openpi(address)
     client.infer(OBSERVATION)
-    for asking, prompt in ((client, "lift"), (openpi(address), "lift"), (openpi(address), "drop")):
+    for prompt in ("lift", "lift", "drop"):
         with pytest.raises(RuntimeError, match="The guard stopped"):
-            asking.infer(OBSERVATION | {"prompt": prompt})
+            client.infer(OBSERVATION | {"prompt": prompt})
+        client._ws.close()
+        client = openpi(address)
     post(f"{address}/reset")
     np.testing.assert_array_equal(client.infer(OBSERVATION)["actions"], CHUNK)
-
-
-def test_handoff_answers_with_a_whole_chunk_of_holds(openpi, stack):
-    space = ActionSpace([*"abcdef", "jaw"], absolute=True, grippers={"jaw": (0, 60)}, speeds=[1] * 6)
-    chunk = np.arange(70, dtype=np.float32).reshape(10, 7)
-    upstream = stack.enter_context(chunk_server(lambda _: chunk))
-    client = openpi(proxy(stack, upstream, alarm_at=7, on_alarm="handoff", space=space))
-    client.infer(OBSERVATION)
-    for _ in range(2):
-        reply = client.infer(OBSERVATION)
-        np.testing.assert_array_equal(reply["actions"], np.tile(chunk[4], (10, 1)), strict=True)
-        assert "server_timing" in reply
 
 
 def test_the_executed_steps_and_the_state_are_recorded(openpi, stack, tmp_path):
     chunk = CHUNK * np.linspace(0.1, 1, 10, dtype=np.float32)[:, None]
     folder = stack.enter_context(RunFolder(tmp_path, {}))
-    address = proxy(stack, stack.enter_context(chunk_server(lambda _: chunk)), guard=None, record=folder)
+    address = proxy(
+        stack, stack.enter_context(chunk_server(lambda _: chunk)), guard=None, record=folder, state="libero"
+    )
     client = openpi(address)
     client.infer(OBSERVATION), client.infer(OBSERVATION)
     assert post(f"{address}/outcome", json={"success": True}).status_code == 200
@@ -206,7 +157,7 @@ def test_a_chunk_that_cannot_be_judged_is_not_passed_on(openpi, stack, chunk, op
 def test_a_guard_serves_only_the_chunk_steps_that_it_was_calibrated_for():
     guard = calibrate(replace(make_dataset(32).without_entropy(), chunk_steps=5)).guard
     with pytest.raises(InputError, match="calibrated for 5 actions of each chunk, not 8"):
-        proxy_server(Upstream("ws://127.0.0.1:1", 8), Settings(guard))
+        proxy(ExitStack(), "ws://127.0.0.1:1", chunk_steps=8, guard=guard)
 
 
 def act_server(stack, replies):
@@ -218,7 +169,7 @@ def act_server(stack, replies):
         text = json_numpy.dumps(reply)
         return Response(json.dumps(text) if wrapped and not isinstance(reply, str) else text)
 
-    return serving(stack, Starlette(routes=[Route("/act", act, methods=["POST"])]))
+    return serving(stack, web.server_for(Starlette(routes=[Route("/act", act, methods=["POST"])])))
 
 
 def act(address, wrapped=False):
@@ -231,14 +182,14 @@ def act(address, wrapped=False):
     ("reply", "options"),
     [
         (np.array([0.5] * 6 + [254 / 255]), {"chunk_steps": None, "alarm_at": 1}),
-        ([np.array([0.5] * 6 + [1.0])] * 8, {"chunk_steps": 8, "alarm_at": 8, "space": BRIDGE}),
+        ([np.array([0.5] * 6 + [1.0])] * 8, {"chunk_steps": 8, "alarm_at": 8}),
     ],
     ids=["openvla", "oft"],
 )
 def test_act_passes_bytes_and_errors_then_holds_in_the_policys_own_form(stack, reply, options, wrapped):
     upstream = act_server(stack, [reply, "error", reply, reply])
     guard = Guard(TimerScorer(), options["alarm_at"], space=LIBERO)
-    address = proxy(stack, upstream, guard=guard, on_alarm="handoff", **options)
+    address = proxy(stack, upstream, guard=guard, on_alarm="handoff", space=OPENVLA, **options)
     expected = act(upstream, wrapped).content
     assert act(address, wrapped).json() == "error"
     assert act(address, wrapped).content == expected
@@ -257,24 +208,42 @@ def test_an_act_server_that_is_gone_hangs_or_talks_nonsense_gives_no_action(stac
 
 
 def test_a_persons_motion_is_not_repeated_in_the_rest_of_a_chunk():
-    codec = ChunkCodec(2, LIBERO, None)
-    codec.steps(CHUNK)
+    codec = ChunkCodec(2, LIBERO)
+    codec.read(CHUNK)
     assert codec.answer(CHUNK[:2]).tolist() == [*CHUNK[:2].tolist(), *[[0] * 6 + [1]] * 8]
 
 
+FRANKA = np.array([0, -0.6, 0, -2.5, 0, 1.9, 0.01, 0])
+DROID = {"observation/joint_position": FRANKA[:7], "observation/gripper_position": FRANKA[7:]}
+
+
 @pytest.mark.parametrize(
-    ("observation", "sizes"),
+    ("layout", "observation", "sizes", "unused"),
     [
-        ({"observation/state": STATE}, {"position": 3, "gripper_width": 1}),
-        ({"state": np.ones(14)}, {"joints": 14}),
-        ({"observation": {"state": np.r_[np.ones(6), 0, 1]}}, {"joints": 8}),
-        ({"observation/joint_position": np.ones(7), "position": np.ones(3)}, {"joints": 7, "position": 3}),
+        ("libero", {"observation/state": STATE}, {"position": 3, "gripper_width": 1}, 0),
+        ("joints", {"observation": {"state": FRANKA}}, {"joints": 8}, 0),
+        ("droid", DROID, {"joints": 7, "gripper_width": 1}, 0),
+        (None, DROID | {"position": np.ones(3)}, {"joints": 7, "position": 3}, 1),
+        (None, {"state": FRANKA}, {}, 1),
+        ("none", {"state": FRANKA, "joints": FRANKA}, {}, 0),
     ],
-    ids=["libero", "aloha", "bridge", "droid"],
 )
-def test_the_state_is_found(observation, sizes):
-    signals = StateReader("auto").signals(flatten(observation), lambda name, value: value)
-    assert {name: np.size(values) for name, values in signals.items()} == sizes
+def test_the_state_is_read_as_declared_and_what_is_unused_is_named_once(layout, observation, sizes, unused):
+    said = []
+    reader = StateReader(layout, None, said.append)
+    for _ in range(2):
+        signals = reader.signals(flatten(observation), lambda name, value: value)
+    assert ({name: np.size(values) for name, values in signals.items()}, len(said)) == (sizes, unused)
+
+
+def test_gr00ts_act_is_refused_by_name(stack):
+    answer = post(f"{proxy(stack, act_server(stack, []))}/act", json={"observation": {"state.arm": [0]}})
+    assert answer.status_code == 400 and "GR00T" in answer.text
+
+
+def test_a_simulators_guard_must_be_told_what_an_act_server_sends(stack):
+    with pytest.raises(InputError, match="--space openvla"):
+        proxy(stack, "http://127.0.0.1:1", chunk_steps=None, guard=Guard.load("libero_10"))
 
 
 def test_the_page_gets_the_main_camera_however_it_is_sent():
@@ -299,14 +268,14 @@ def test_the_command_needs_no_torch(openpi, stack):
 
 def test_a_reply_that_the_client_gave_up_on_does_not_become_the_hold(stack):
     def replies():
-        yield np.array([14.0, 0])
+        yield np.array([0.5, 0])
         time.sleep(1)
-        yield np.array([19.0, 100])
+        yield np.array([0.5, 100])
         yield np.array([np.nan, 0])
 
-    space = ActionSpace(["pan", "jaw"], absolute=True, grippers={"jaw": (100, 0)}, speeds=[1])
+    space = ActionSpace(["pan", "jaw"], absolute=False, grippers={"jaw": (100, 0)}, speeds=[1])
     address = proxy(stack, act_server(stack, replies()), chunk_steps=None, on_alarm="handoff", space=space)
     act(address)
     with pytest.raises(httpx.TimeoutException):
         httpx.post(f"{address}/act", json={"instruction": "lift"}, timeout=0.2, trust_env=False)
-    assert json_numpy.loads(act(address).text).tolist() == [14, 0]
+    assert json_numpy.loads(act(address).text).tolist() == [0, 0]

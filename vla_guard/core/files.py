@@ -27,10 +27,12 @@ def check_replaceable(path: Path, signature: bytes, kind: str) -> None:
     raise InputError(f"{path} exists and is not {kind}, so it is left as it is. Choose another name.")
 
 
-def write_atomically(path: Path, content: bytes) -> None:
+def write_atomically(path: Path, content: bytes, permissions: int = 0o666) -> None:
+    """Write the whole file, or leave it as it was. The umask applies to `permissions`."""
     path.parent.mkdir(parents=True, exist_ok=True)
     unfinished = path.with_name(f".{path.name}.{os.getpid()}.part")
     try:
+        unfinished.touch(permissions)
         with unfinished.open("wb") as file:
             file.write(content)
             file.flush()

@@ -169,7 +169,15 @@ class RunFolder:
                 self._guard.save(self.path / GUARD_FILE)
         if video:
             write_atomically(self.path / "videos" / f"{episode.name}.mp4", video)
-        write_episode(episode, self.path / "episodes" / f"{episode.name}.parquet")
+        write_episode(episode, self._file_of(episode.name))
+
+    def label(self, name: str | int, success: bool | None) -> None:
+        """Change the label of an episode that the folder holds."""
+        file = self._file_of(name)
+        write_episode(read_episode(file, frames=True).labelled(success), file)
+
+    def _file_of(self, name: str | int) -> Path:
+        return self.path / "episodes" / f"{name}.parquet"
 
 
 def read_run(path: Path) -> Dataset:

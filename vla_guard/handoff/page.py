@@ -61,8 +61,8 @@ class OperatorPage:
         opened: Set while at least one page is connected.
     """
 
-    def __init__(self, fleet: Fleet, path: str = "/") -> None:
-        self.token = secrets.token_urlsafe(24)
+    def __init__(self, fleet: Fleet, path: str = "/", token: str | None = None) -> None:
+        self.token = token or secrets.token_urlsafe(24)
         self.opened = threading.Event()
         self.routes: list[BaseRoute] = [Route(path, self._page), WebSocketRoute("/live", self._live)]
         self._fleet = fleet

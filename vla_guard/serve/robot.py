@@ -1,254 +1,248 @@
-"""One robot: its episode, its alarm, and its place on the operator's page."""
+"""One served robot: which episode a request belongs to, and its supervisor's answer."""
 
 import asyncio
 import json
-import uuid
+import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from vla_guard.core.actions import Array
 from vla_guard.core.provenance import ModelIdentity
-from vla_guard.core.step import Signals
+from vla_guard.core.step import Chunk, read_signals
 from vla_guard.core.tasks import task_key
-from vla_guard.core.verdict import FAULT, Verdict
-from vla_guard.episodes.log import EpisodeLog
-from vla_guard.episodes.record import Episode
+from vla_guard.core.verdict import Verdict
+from vla_guard.episodes.pictures import to_jpeg
 from vla_guard.guard import Guard
-from vla_guard.handoff import Control, Handoff, Supervisor
-from vla_guard.handoff.attendance import was_steered
 from vla_guard.handoff.switchboard import Switchboard
-from vla_guard.serve.answers import Answer, AskPolicy, Caller, PassOn, Refuse, Replace, RequestError
-from vla_guard.serve.pauses import Pause, PauseAwareGuard, Rhythm
-from vla_guard.serve.recording import MAX_RECORDED_STEPS, from_step, new_name
+from vla_guard.serve.answers import ActionRequest, Answer, PassOn, Refuse, Replace, RequestError
+from vla_guard.serve.attempts import Attempt, Attempts
+from vla_guard.serve.restart import StoppedRobot
 from vla_guard.serve.settings import Settings
+from vla_guard.supervisor import Command, Control, Situation, Supervisor
+from vla_guard.supervisor.arm import JAW_TOLERANCE
+from vla_guard.supervisor.control import EARLIER_ALARM
 
 # Nothing can stop a chunk that has been sent, so one carries at most this many steps of a person's motion.
 STEPS_AHEAD = 5
-NO_OUTCOME = "no outcome was given"
+# After so many attempts with no outcome and no reset, no instruction counts as new.
+MAX_UNLABELLED = 1000
+CLIENT_CLOSED_REQUEST = 499
 
 
 class Robot:
-    """Whoever changes it holds `turn`, which keeps its requests in order.
+    """One served robot and its current episode. Hold `lock` while changing it.
 
     Args:
-        caller: Its first request's.
-        guard: The server's, which is copied.
+        name: The robot's name, or else its address.
+        guard: This robot's own copy.
         settings: The server's.
-        records: Whether to keep the steps.
+        attempts: Gets each attempt as it ends.
         clock: Gives the time in seconds.
-        on_alarm: Called with the robot and the verdict, once for each alarm.
 
     Attributes:
-        key: Names it to the page.
-        task: Its episode's instruction, or None between two episodes.
-        outcome: Whether that episode succeeded, once somebody has said.
-        pauses: The silences in that episode, each of which may have begun another attempt.
+        in_episode: False before its first request, and between a reset and the next request.
+        last_attempt: Its latest attempt that has ended.
+        trouble: What went wrong with its latest request or its connection, if anything did.
+        request: The one that is being answered.
+        socket: Its open websocket, if it has one.
         answered_at: When it last got a reply.
         memory: What the policy keeps from step to step. Each episode begins with none.
-        model: The policy that it last asked, if that is known.
     """
 
     def __init__(
-        self,
-        caller: Caller,
-        guard: Guard,
-        settings: Settings,
-        records: bool,
-        clock: Callable[[], float],
-        on_alarm: Callable[["Robot", Verdict], None],
+        self, name: str, guard: Guard, settings: Settings, attempts: Attempts, clock: Callable[[], float]
     ) -> None:
-        self.caller = caller
-        self.key = uuid.uuid4().hex[:12]
-        self.turn = asyncio.Lock()
-        self.task: str | None = None
-        self.outcome: bool | None = None
-        self.pauses: list[Pause] = []
-        self.answered_at = clock()
-        self.model: ModelIdentity | None = None
-        self.memory: dict[str, Any] = {}
-        self.board = Switchboard(caller.name or caller.address, clock=clock)
+        self.name = name
+        self.lock = asyncio.Lock()
+        self.board = Switchboard(name, clock=clock)
         self.board.can_steer = settings.mode == "handoff"
-        self._settings, self._records, self._clock = settings, records, clock
-        self._rhythm = Rhythm()
-        self._fault: str | None = None
-        self._stand_down = False
-        self.guard = PauseAwareGuard.like(guard, lambda verdict: on_alarm(self, verdict))
-        self._supervisor = Supervisor(self.guard)
-        if settings.mode == "handoff":
-            self._supervisor = Handoff(self.guard, self.board, settings.operator_timeout, clock=clock)
+        operator = self if self.board.can_steer else None
+        self.supervisor = Supervisor(guard, operator, settings.operator_timeout, remote=True, clock=clock)
+        # A callback that hangs or raises must hold up no robot.
+        guard.calls_back_in_thread = True
+        self.in_episode = False
+        self.last_attempt: Attempt | None = None
+        self.trouble: str | None = None
+        self.request: ActionRequest | None = None
+        self.socket: object | None = None
+        self.answered_at = clock()
+        self.memory: dict[str, Any] = {}
+        self._settings, self._attempts, self._clock = settings, attempts, clock
+        self._model: ModelIdentity | None = None
+        self._latest_task = ""
+        # For each instruction since the last reset, its attempt, or None for the one under way.
+        self._earlier: dict[str, Attempt | None] = {}
+        self._may_be_two_arms = False
 
     @property
-    def steps(self) -> int:
-        """Of its episode, whoever chose them."""
-        return 0 if self.task is None else self._supervisor.steps
-
-    @property
-    def last_action(self) -> Array | None:
-        """The latest that it was sent in its episode, shape (dof,)."""
-        return None if self.task is None else self._supervisor.last_action
+    def verdict(self) -> Verdict:
+        return self.supervisor.guard.verdict
 
     @property
     def is_latched(self) -> bool:
         """Whether the policy is locked out until a reset or a hand-back."""
-        if self.task is None:
-            return False
-        return self._supervisor.control is not Control.AUTONOMOUS or self._stand_down
+        return self.in_episode and self.supervisor.control is not Control.AUTONOMOUS
 
     @property
-    def was_left_alone(self) -> bool:
-        """Whether its episode runs to the end whatever the score."""
-        return self._settings.mode == "log" and self._fault is None
+    def has_open_attempt(self) -> bool:
+        """Whether an attempt is under way. After its end, the episode lasts until a reset."""
+        return self.in_episode and self.supervisor.log is not None
 
-    def is_next_episode(self, instruction: str, paused: bool) -> bool:
-        """Whether a request surely begins another episode. Nothing but a reset ends one that is latched."""
-        if self.task is None:
-            return True
-        if self.is_latched:
-            return False
-        return task_key(instruction) != task_key(self.task) or (paused and self.outcome is not None)
+    @property
+    def is_recording(self) -> bool:
+        """Whether its steps are going to a run's folder."""
+        return self.has_open_attempt and self._attempts.folder is not None
 
-    def take_silence(self, resets: bool) -> float | None:
-        """Note that a request has come. Returns the seconds since the last reply, if they were a pause."""
-        silence = self._clock() - self.answered_at
-        if self.task is None:
-            return None
-        paused = self._rhythm.is_pause(silence, self._settings.episode_gap)
-        if paused and self.guard.space and self.guard.space.absolute:
-            # The client may have moved the arm meanwhile, and the old target would jerk it back.
-            self._supervisor.last_action = None
-        return silence if (silence > self._settings.idle if resets else paused) else None
+    def poll(self, situation: Situation) -> Command | None:
+        """As its supervisor's operator. Once the attempt has ended, the arm waits with no time limit."""
+        return self.board.poll(situation) if self.has_open_attempt else Command()
 
-    def begin(self, instruction: str, last_action: Array | None = None) -> None:
-        """Start an episode. `last_action` is the command that the arm is still under, if that is known."""
-        self.task, self.outcome, self.pauses = instruction, None, []
-        self.memory = {}
-        self._fault, self._stand_down = None, False
-        self._supervisor.on_alarm = "log" if self._settings.mode == "log" else "stop"
-        log = EpisodeLog(instruction, scored=self._settings.guard is not None, left_alone=self.was_left_alone)
-        self._supervisor.reset(instruction, log=log if self._records else None)
-        self._supervisor.last_action = last_action
-        self._show()
+    def find_episode(self, instruction: str) -> None:
+        """Begin another episode if this request surely does. When in doubt, the episode goes on."""
+        key, gap = task_key(instruction), self._settings.episode_gap
+        if self.in_episode and not self.is_latched:
+            if gap is not None and self._clock() - self.answered_at > gap:
+                self.end_episode()
+            elif key != self._latest_task and self._is_new(key):
+                self._leave_episode()
+        if not self.in_episode:
+            self._begin(instruction)
+            self._earlier[key] = None
+        elif key != self._latest_task:
+            self.doubt_arm()
+        self._latest_task = key
 
-    def end(self) -> None:
-        """End the episode, and with it any alarm. The next request begins another."""
-        if self.task is not None and self.board.ending is None:
-            self.board.end("stopped" if self.is_latched else "reset")
-        self.board.stop_calling()
-        self.task = None
-
-    def note_pause(self, seconds: float) -> None:
-        """The next step may belong to another attempt."""
-        # A request that failed made no step, so the same pause can be met twice.
-        if self.steps and not (self.pauses and self.pauses[-1].step == self.steps):
-            self.pauses.append(Pause(self.steps, seconds))
-            self.guard.note_pause()
-
-    async def act(self, signals: Signals, ask_policy: AskPolicy, count: int) -> Answer:
-        """One request's answer, with any `Replace` still in the guard's action space."""
-        supervisor = self._supervisor
+    async def act(self, request: ActionRequest) -> Answer:
+        """Answer one request of the current episode."""
+        supervisor, settings = self.supervisor, self._settings
+        signals = read_signals(request.signals)
+        self.board.picture = request.picture
         if self.is_latched and self.board.can_steer:
-            await asyncio.sleep(self.answered_at + self._settings.hold_period - self._clock())
-        if self._stand_down:
-            return self._wait_for_next_episode(count)
-        self.board.motion_scale = min(1.0, STEPS_AHEAD / count)
-        if supervisor.poll(None, None, **signals) is not Control.AUTONOMOUS:
-            return self._answer(supervisor.decide_chunk([], count))
-        steps, reply, self.model = await ask_policy()
-        self._fault = next((step.fault for step in steps if step.fault), None)
-        if self._fault:
-            # Even where alarms are only logged, an action that cannot be trusted is not sent.
-            supervisor.on_alarm = "stop"
-        actions = supervisor.decide_chunk(steps)
-        if supervisor.control is not Control.AUTONOMOUS:
-            return self._answer(actions)
+            await asyncio.sleep(self.answered_at + settings.hold_period - self._clock())
+        self.board.motion_scale = min(1.0, STEPS_AHEAD / request.count)
+        if settings.frames and self.is_recording and (picture := request.picture()) is not None:
+            supervisor.observe({}, await asyncio.to_thread(to_jpeg, picture))
+        chunk = reply = None
+        if supervisor.poll(None, None, **signals) is Control.AUTONOMOUS:
+            chunk, reply, self._model = await request.ask_policy()
+            # The policy took its time, in which a person may have paused the arm.
+            supervisor.consult()
+        if await request.client_has_left():
+            raise RequestError(CLIENT_CLOSED_REQUEST, "The client did not wait for its reply.")
+        actions = supervisor.decide(chunk, request.count)
         self._show()
-        return PassOn(reply, self.guard.verdict)
+        if actions is None:
+            return self._refusal()
+        if chunk is None or supervisor.control is not Control.AUTONOMOUS:
+            return Replace(actions, self.verdict)
+        if supervisor.arm and not self._leaves_arm_under_last_action(chunk):
+            supervisor.arm.command = None
+        return PassOn(reply, self.verdict)
 
     def heed_page(self) -> None:
         """Follow the person's request now, and not only when the client next asks."""
-        if self.task is not None and self.board.can_steer and not self._stand_down:
-            self._supervisor.poll()
+        if self.in_episode:
+            self.supervisor.consult()
+            self._show()
 
-    def episode(self, success: bool, first_step: int | None) -> Episode:
-        """The record of the episode, or of its last attempt, from `first_step` on.
+    def doubt_arm(self) -> None:
+        """The client may have homed the arm, or been started again."""
+        if self.supervisor.arm:
+            self.supervisor.arm.doubt()
 
-        Raises:
-            RequestError: If it cannot be recorded, or a pause leaves open where it began.
-        """
-        log = self._supervisor.log
-        if log is None or not len(log) or len(log) != self.steps:
-            raise RequestError(
-                409, f"Only episodes of 1 to {MAX_RECORDED_STEPS} steps are recorded. POST /reset to go on."
-            )
-        starts = [0, *(pause.step for pause in self.pauses if pause.step < len(log))]
-        if (first_step is None and len(starts) > 1) or (first_step or 0) not in starts:
-            raise RequestError(409, self._ask_where_it_began(starts))
-        return from_step(log.finish(new_name(), success), first_step or 0)
+    def suspect_second_arm(self) -> None:
+        """Two clients have asked as this robot at once, so no hold is sure to be for the right one."""
+        self._may_be_two_arms = True
+        if self.supervisor.arm:
+            self.supervisor.arm.command = None
 
-    def unmarked_work(self) -> Episode | None:
-        """The episode as stopped, if a person steered in it and nobody gave its outcome."""
-        log = self._supervisor.log
-        if self.task is None or self.outcome is not None or log is None or not log.assisted:
+    def end_attempt(self, success: bool | None) -> Attempt | None:
+        """End the attempt under way, unless nothing has happened in it. This clears no alarm."""
+        if not (self.in_episode and self.supervisor.has_record):
             return None
-        log.stop(NO_OUTCOME)
-        episode = log.finish(new_name(), False)
-        return episode if was_steered(episode) else None
+        episode = self.supervisor.end(success)
+        attempt = self.last_attempt = self._attempts.add(self.name, episode, self.board.picture, self._model)
+        self._earlier[episode.key] = attempt
+        self.board.end(episode.outcome.value)
+        return attempt
 
-    def settle(self, success: bool, *, by_client: bool) -> None:
-        """Take the outcome. It clears no alarm, and a client that knows nothing of it goes no further."""
-        self.outcome = success
-        self._stand_down = self.is_latched or (not by_client and self._settings.mode != "log")
-        self.board.end("success" if success else "failure")
+    def stand_by(self) -> None:
+        """After an attempt's end, keep the policy from a client that knows nothing of it."""
+        if self._settings.mode != "log":
+            self.supervisor.pause()
+            self.doubt_arm()
+            self._show()
 
-    def refusal(self) -> Refuse:
-        """Why a latched robot gets no action, and how to go on."""
-        verdict = self.guard.verdict
-        if self.outcome is not None:
-            cause = f"This episode was marked a {'success' if self.outcome else 'failure'}"
-        elif self.board.can_steer:
-            cause = (
-                f"This episode has ended ({self.board.ending})" if self.board.ending else "The arm is paused"
-            )
-        else:
-            cause = "The guard stopped this episode"
-        # Where alarms are only logged, the verdict may still give an earlier one's reason.
-        reason = f"{FAULT} {self._fault}" if self._fault else verdict.reason
-        if self.outcome is None and reason:
-            cause += f": {reason}"
-        body = {"robot": self.caller.name} if self.caller.name else {"instruction": self.task}
-        return Refuse(
-            f"{cause}. To go on, set the scene up again, then POST /reset with "
-            f'{json.dumps(body, ensure_ascii=False)}, or press "Next episode" on the operator\'s page.',
-            verdict,
-        )
+    def end_episode(self) -> None:
+        """A deliberate end, which clears any alarm. The next request begins another episode."""
+        self._leave_episode()
+        self._earlier.clear()
+        self._may_be_two_arms = False
 
-    def _answer(self, actions: Array | None) -> Replace | Refuse:
+    def stopped(self) -> StoppedRobot | None:
+        """What a restarted server must know of this robot, if its policy is locked out."""
+        if not self.is_latched:
+            return None
+        task, verdict = self.supervisor.guard.task or "", self.verdict
+        return StoppedRobot(task=task, kind=verdict.kind, reason=verdict.reason)
+
+    def restore(self, stopped: StoppedRobot) -> None:
+        """Lock the policy out, as it was before the server's restart."""
+        self._begin(stopped.task)
+        if stopped.kind:
+            alarm = {"score": math.inf, "alarm": True, "kind": stopped.kind, "reason": stopped.reason}
+            self.supervisor.guard.verdict = self.verdict._replace(**alarm)  # type: ignore[arg-type]
+        self.supervisor.abort(EARLIER_ALARM)
         self._show()
-        if actions is not None:
-            return Replace(actions, self.guard.verdict)
-        return self.refusal()
-
-    def _wait_for_next_episode(self, count: int) -> Replace | Refuse:
-        hold = self._supervisor.situation().hold
-        if hold is None or self._supervisor.control is Control.ABORTED:
-            return self.refusal()
-        return Replace(np.tile(hold, (count, 1)), self.guard.verdict)
 
     def _show(self) -> None:
-        log = self._supervisor.log
-        if log is not None and len(log) > MAX_RECORDED_STEPS:
-            log.take_back(0)
-        self.board.show(self._supervisor.situation())
+        self.board.show(self.supervisor.situation())
 
-    def _ask_where_it_began(self, starts: list[int]) -> str:
-        if len(starts) == 1:
-            return "This episode had no pause, so leave from_step out."
-        seconds = next(pause.seconds for pause in self.pauses if pause.step == starts[-1])
-        return (
-            f"The requests paused for {seconds:.0f} s before step {starts[-1]} of {self.steps}, so this may "
-            f'be more than one attempt. Nothing is lost: send the outcome again with "from_step": 0 to keep '
-            f'all the steps as one episode, or "from_step": {starts[-1]} to keep those since the pause. '
-            "POST /reset before each attempt, and this is never in doubt."
+    def _is_new(self, key: str) -> bool:
+        """An instruction that comes back may be the same attempt, unless that one was given its outcome.
+
+        If it began another episode, a client that alternates between two would never be judged for long.
+        """
+        if key not in self._earlier:
+            return len(self._earlier) < MAX_UNLABELLED
+        attempt = self._earlier[key]
+        return attempt is not None and attempt.episode.success is not None
+
+    def _begin(self, instruction: str) -> None:
+        self.supervisor.begin_record(instruction, left_alone=self._settings.mode == "log")
+        self.supervisor.reset(instruction)
+        self.in_episode, self.memory = True, {}
+        self._show()
+
+    def _leave_episode(self) -> None:
+        self.end_attempt(None)
+        self.board.stop_calling()
+        self.in_episode = False
+
+    def _leaves_arm_under_last_action(self, chunk: Chunk) -> bool:
+        """Whether the arm will be under this chunk's last executed action when the next reply arrives."""
+        actions = np.array([*(step.action for step in chunk.steps), *chunk.tail])
+        space = self.supervisor.guard.scored_space(actions.shape[1])
+        if self._may_be_two_arms:
+            return False
+        if self._settings.client_waits or len(actions) == 1:
+            return True
+        # The client may be anywhere in the chunk by then, which matters unless all of it holds alike.
+        grips = space.standardise(actions)[:, space.latching_axes]
+        return not space.target_axes and bool((np.ptp(grips, axis=0) <= JAW_TOLERANCE).all())
+
+    def _refusal(self) -> Refuse:
+        """Why a latched robot gets no action, and how to go on."""
+        verdict, ending = self.verdict, self.supervisor.ending
+        cause = (
+            f"The guard stopped this episode: {verdict.reason}" if verdict.alarm else "This episode has ended"
+        )
+        if ending:
+            cause += f" ({ending})"
+        body = json.dumps({"robot": self.name}, ensure_ascii=False)
+        return Refuse(
+            f"{cause}. To go on, set the scene up again, then POST /reset with {body}, "
+            'or press "Next episode" on the operator\'s page.',
+            verdict,
         )

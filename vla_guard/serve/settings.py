@@ -3,8 +3,10 @@
 from dataclasses import dataclass
 from typing import Any
 
+from vla_guard.core.actions import AXES
 from vla_guard.core.errors import InputError
 from vla_guard.core.space import ActionSpace
+from vla_guard.core.space_file import how_to_declare
 from vla_guard.guard import Guard
 from vla_guard.scoring.scorer import positive
 from vla_guard.supervisor.supervisor import DEFAULT_TIMEOUT
@@ -17,9 +19,13 @@ class Settings:
     Attributes:
         guard: Each robot gets a copy. With none, only a fault of the policy withholds an action.
         on_alarm: "log", "stop" or "handoff". It defaults to "stop" with a guard, and "log" without.
-        space: What the steps' actions mean. It defaults to the guard's. Handoff needs one, with `speeds`.
-        episode_gap: Seconds of silence after which a client that never resets may have begun again.
-        idle: The same for a client that does reset. A robot silent for so long also leaves the page.
+        space: What the actions mean. It defaults to the guard's. Handoff needs one, with `speeds`.
+        episode_gap: Seconds of silence after which a robot's next request begins another episode. With
+            None, silence means nothing.
+        client_waits: Whether each client stands still from a request until its reply. One that asks ahead,
+            as in real-time chunking, has moved on by the time that a hold arrives.
+        end_when_finished: Whether an attempt's record ends at `Verdict.finished`.
+        frames: Whether the camera's image at each request is recorded.
         operator_timeout: Seconds that an alarm waits for a person.
         hold_period: The least seconds between two replies that are not the policy's. A client that has
             no clock of its own would otherwise race, and multiply the person's speed.
@@ -28,8 +34,10 @@ class Settings:
     guard: Guard | None = None
     on_alarm: str | None = None
     space: ActionSpace | None = None
-    episode_gap: float = 30.0
-    idle: float = 600.0
+    episode_gap: float | None = None
+    client_waits: bool = False
+    end_when_finished: bool = False
+    frames: bool = False
     operator_timeout: float = DEFAULT_TIMEOUT
     hold_period: float = 0.05
 
@@ -38,8 +46,8 @@ class Settings:
             raise InputError(f'on_alarm is "log", "stop" or "handoff", not {self.on_alarm!r}.')
         if self.on_alarm == "stop" and self.guard is None:
             raise InputError("--on-alarm stop needs a --guard.")
-        positive("--episode-gap", self.episode_gap)
-        positive("--idle", self.idle)
+        if self.episode_gap is not None:
+            positive("--episode-gap", self.episode_gap)
         positive("--operator-timeout", self.operator_timeout)
 
     @property
@@ -67,20 +75,17 @@ class Settings:
             InputError: If the spaces differ, or handoff would have to guess a hold or a speed.
         """
         guard = self.guard.copy(self.guard.on_alarm) if self.guard else Guard.for_faults()
-        own_speeds = guard.space.speeds if guard.space else None
         guard.declare_space(self.space)
-        if guard.space and own_speeds and not guard.space.speeds:
-            guard.space = guard.space.replace(speeds=own_speeds)
         if self.mode != "handoff":
             return guard
-        if guard.space is None or guard.space.assumed:
+        if guard.space is None:
+            names = guard.scored_space(guard.dof or len(AXES)).names
             raise InputError(
-                "--on-alarm handoff must know what holds this arm still. Give --space: libero, bridge, or a "
-                "file (docs/action-spaces.md)."
+                f"--on-alarm handoff must know what holds this arm still. {how_to_declare(names)}"
             )
         if guard.space.motion_axes and not guard.space.speeds:
             raise InputError(
                 "--on-alarm handoff must know how fast a person may move this arm. Give --space a file with "
-                "`speeds`: for each motion axis, its move in one step at full stick (docs/action-spaces.md)."
+                "`speeds`: for each motion axis, its change in one step at full stick."
             )
         return guard

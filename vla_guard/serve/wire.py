@@ -7,11 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from starlette.exceptions import HTTPException
-from starlette.requests import HTTPConnection, Request
+from starlette.requests import Request
 
 from vla_guard.core.actions import Array
 from vla_guard.core.step import ARM_STATE
-from vla_guard.serve.answers import Caller
 
 # A 4K colour image in base64 fits.
 MAX_BODY = 40 << 20
@@ -33,15 +32,6 @@ class Body(NamedTuple):
     wrapped: bool
     content: bytes = b""
 
-    def caller(self, connection: HTTPConnection) -> Caller:
-        return caller_of(connection, self.text("robot"))
-
-    def whole_number(self, name: str) -> int | None:
-        value = self.fields.get(name)
-        if value is not None and (type(value) is not int or value < 0):
-            raise HTTPException(400, f"{name} must be a whole number.")
-        return value
-
     def signals(self) -> dict[str, Any]:
         """The arm's state, in fields of its own, and any other signals, in the field `signals`."""
         others = self.fields.get("signals") or {}
@@ -50,9 +40,9 @@ class Body(NamedTuple):
         given = {name: self.fields.get(name) for name in ARM_STATE} | others
         return {name: decode_array(name, value) for name, value in given.items() if value is not None}
 
-    def instruction(self, required: bool = False) -> str | None:
+    def instruction(self) -> str:
         """It may be empty, which OpenVLA's own server takes as a task like any other."""
-        return self.text("instruction", required, shortest=0)
+        return self.text("instruction", required=True, shortest=0) or ""
 
     def text(self, name: str, required: bool = False, shortest: int = 1) -> str | None:
         value = self.fields.get(name)
@@ -99,15 +89,6 @@ async def read_body(request: Request) -> Body:
     fields = _parse(content or b"{}")
     wrapped = fields.keys() == {"encoded"}
     return Body(_parse(fields["encoded"]) if wrapped else fields, wrapped, bytes(content))
-
-
-def caller_of(connection: HTTPConnection, name: str | None = None) -> Caller:
-    """Who sent a request. `name` is from its body; an unmodified client can only put ?robot= in its URL."""
-    in_url = connection.query_params.get("robot")
-    if in_url and len(in_url) > MAX_TEXT:
-        raise HTTPException(400, f"robot must be text of 1 to {MAX_TEXT} characters.")
-    address = connection.client.host if connection.client else ""
-    return Caller(address, name or in_url or None, resets=name is not None)
 
 
 def decode_array(name: str, value: Any) -> Array:

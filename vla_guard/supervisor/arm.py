@@ -59,7 +59,7 @@ class ArmState:
         self.measured: Signals = {}
         self._measured_before: Signals = {}
         self._policy_actions: list[Array] = []
-        self._policy_was_last = self._hold_was_last = self._is_anchored = False
+        self._policy_was_last = self._is_anchored = False
         self._relative_wishes: dict[str, object] = {}
 
     def measure(self, signals: Signals) -> None:
@@ -87,7 +87,7 @@ class ArmState:
         self.command = actions[-1]
         self._measured_before = self.measured
         self._policy_was_last = by_policy
-        self._hold_was_last = self._is_anchored = not by_policy
+        self._is_anchored = not by_policy
 
     def pause(self) -> None:
         """A pause begins, so the next hold is taken from where the arm is then."""
@@ -95,12 +95,15 @@ class ArmState:
 
     def doubt(self) -> None:
         """The client may have homed the arm. Its grip is then known only where it is measured."""
-        self._is_anchored = self._hold_was_last = False
+        self._is_anchored = False
         if self._jaws(self._measured_before) is None:
             self.command = None
 
-    def hold(self) -> Array:
+    def hold(self, steering: bool) -> Array:
         """The action that changes nothing, shape (dof,).
+
+        Args:
+            steering: Whether an operator has the arm, which may not have obeyed their last command yet.
 
         Raises:
             NoHold: If no such action is known.
@@ -112,7 +115,7 @@ class ArmState:
         if space.target_axes:
             hold[space.target_axes] = self._held_targets(hold)[space.target_axes]
         if self._remote:
-            self._check_jaws(hold)
+            self._check_jaws(hold, steering and self._is_anchored)
         return hold
 
     def check_deltas(self) -> None:
@@ -176,7 +179,7 @@ class ArmState:
         )
         return bool(outside[self.space.target_axes].any())
 
-    def _check_jaws(self, hold: Array) -> None:
+    def _check_jaws(self, hold: Array, steering: bool) -> None:
         """Refuse to repeat a grip that the measurements show the jaw is no longer under."""
         jaws, jaws_before = self._jaws(self.measured), self._jaws(self._measured_before)
         if jaws is None:
@@ -188,7 +191,7 @@ class ArmState:
             has_arrived = abs(jaw - command) <= JAW_TOLERANCE
             is_on_its_way = min(before, command) < jaw < max(before, command)
             # A jaw at an end of its travel is on no object, though it may be about to obey an operator.
-            may_be_blocked = abs(jaw) < 1 - JAW_TOLERANCE or self._hold_was_last
+            may_be_blocked = abs(jaw) < 1 - JAW_TOLERANCE or steering
             is_blocked = abs(jaw - before) <= JAW_TOLERANCE and may_be_blocked
             if axis in space.latching_axes and not (has_arrived or is_on_its_way or is_blocked):
                 raise NoHold(f"no hold, as {name} is not where its last command put it")

@@ -172,7 +172,7 @@ class Supervisor:
         episode = log.finish("", success, error)
         if self.save:
             self.save(episode)
-        self.log = None
+        self.log, self._was_left_alone = None, log.left_alone
         return episode
 
     def abort(self, ending: str | None) -> None:
@@ -194,7 +194,7 @@ class Supervisor:
         """How things stand, for an operator or a page."""
         guard, arm = self.guard, self.arm
         try:
-            hold = arm.hold() if arm else None
+            hold = arm.hold(steering=self.control is not Control.PAUSED) if arm else None
         except NoHold:
             hold = None
         return Situation(
@@ -331,10 +331,11 @@ class Supervisor:
         self._last_judged: Step | None = None
         self._pauses = 0
         self._was_steered = False
+        self._was_left_alone: bool | None = None
 
     def _takes_control(self, kind: AlarmKind | None) -> bool:
         """Whether an alarm of this kind takes control from the policy."""
-        left_alone = self.log is not None and self.log.left_alone
+        left_alone = self._was_left_alone if self.log is None else self.log.left_alone
         return kind is not None and (kind.is_fault or not left_alone)
 
     def _heed_alarm(self, proposals: Sequence[Proposal]) -> None:
@@ -454,7 +455,7 @@ class Supervisor:
         assert arm is not None, "without an operator, an alarm aborts the episode"
         self.guard.interrupted = True
         arm.check_deltas()
-        actions, hold = [], arm.hold()
+        actions, hold = [], arm.hold(steering=self.control is not Control.PAUSED)
         for _ in range(count):
             action = hold if self.control is Control.PAUSED else arm.steer(hold, self._command)
             self._was_steered |= not np.array_equal(action, hold)

@@ -14,9 +14,9 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from vla_guard.core.actions import Array
-from vla_guard.serve.act import Query
-from vla_guard.serve.answers import Proposal, RequestError
-from vla_guard.serve.upstream.address import Upstream, credentials_of
+from vla_guard.serve.answers import ActionRequest, Caller, PolicyAnswer, PolicyError, RequestError
+from vla_guard.serve.server import Server
+from vla_guard.serve.upstream.address import Upstream
 from vla_guard.serve.upstream.chunks import ChunkCodec
 from vla_guard.serve.upstream.observation import StateReader, find_picture, flatten
 from vla_guard.serve.wire import Body, decode_array, encode_array
@@ -24,51 +24,38 @@ from vla_guard.serve.wire import Body, decode_array, encode_array
 BAD_GATEWAY, GATEWAY_TIMEOUT = 502, 504
 
 
-class PolicyError(Exception):
-    """The policy server's own error, which the client is to get as it is."""
-
-    def __init__(self, response: Response) -> None:
-        super().__init__(response.status_code)
-        self.response = response
-
-
-async def pass_error_on(request: Request, error: Exception) -> Response:
-    assert isinstance(error, PolicyError)
-    return error.response
-
-
 class ActProxy:
-    """An `ActPolicy`. `own_token` is the proxy's, which the policy server is never sent."""
+    """An `ActPolicy`."""
 
-    def __init__(self, upstream: Upstream, codec: ChunkCodec, own_token: str | None) -> None:
-        self._upstream = upstream
-        self._codec = codec
-        self._own_token = own_token
-        self._state = StateReader(upstream.state)
+    def __init__(self, server: Server, upstream: Upstream, codec: ChunkCodec, state: StateReader) -> None:
+        self._server, self._upstream, self._codec, self._state = server, upstream, codec, state
         url = httpx.URL(upstream.url)
         self._url = url.copy_with(path="/act") if url.path == "/" else url
         self._client = httpx.AsyncClient(timeout=None, trust_env=False)
         self._latest_reply: Any = None
 
-    def read(self, body: Body, request: Request) -> Query:
-        instruction = body.instruction(required=True) or ""
+    def read(self, body: Body, request: Request, caller: Caller) -> ActionRequest:
         fields = flatten(body.fields)
-        signals = self._state.signals(fields, decode_array) | body.signals()
 
-        async def ask_policy() -> Proposal:
+        async def ask_policy() -> PolicyAnswer:
             response = await self._post(body.content, request)
             reply, actions = _read_reply(response, body.wrapped)
-            steps = self._codec.steps(actions)
+            chunk = self._codec.read(actions)
             self._latest_reply = reply
-            return Proposal(steps, reply if body.flag("verdict") else response)
+            return PolicyAnswer(chunk, reply if body.flag("verdict") else response)
 
-        def picture() -> Array | None:
-            return find_picture(fields, decode_array)
-
-        return Query(instruction, picture, signals, ask_policy, self._codec.count, encode=self._encode)
+        return ActionRequest(
+            caller=caller,
+            instruction=body.instruction(),
+            signals=self._state.signals(fields, decode_array) | body.signals(),
+            picture=lambda: find_picture(fields, decode_array),
+            ask_policy=ask_policy,
+            client_has_left=request.is_disconnected,
+            count=self._codec.count,
+        )
 
     async def _post(self, content: bytes, request: Request) -> Response:
-        headers = {"Content-Type": "application/json", **credentials_of(request, self._own_token)}
+        headers = {"Content-Type": "application/json", **self._server.credentials_to_pass_on(request)}
         try:
             # One limit for the whole exchange. httpx's own starts again at every byte.
             reply = await asyncio.wait_for(
@@ -81,7 +68,7 @@ class ActProxy:
             raise RequestError(BAD_GATEWAY, f"No policy server answers at {self._upstream.name}.") from error
         return Response(reply.content, reply.status_code, media_type=reply.headers.get("content-type"))
 
-    def _encode(self, actions: Array) -> Any:
+    def encode(self, actions: Array, body: Body) -> Any:
         """In the form that the policy's replies have."""
         answer, like = self._codec.answer(actions), self._latest_reply
         if not isinstance(like, list):
@@ -92,12 +79,12 @@ class ActProxy:
 def _read_reply(response: Response, wrapped: bool) -> tuple[Any, Array]:
     """The reply's JSON and its actions. One that holds no action is raised, to be passed on."""
     if response.status_code != 200:
-        raise PolicyError(response)
+        raise PolicyError(f"The policy server answered with status {response.status_code}.", response)
     try:
         reply = json.loads(bytes(response.body))
         # Both official servers answer any exception so, with status 200.
         if reply == "error":
-            raise PolicyError(response)
+            raise PolicyError('The policy server answered "error".', response)
         if wrapped and isinstance(reply, str):
             reply = json.loads(reply)
         if isinstance(reply, list):

@@ -3,12 +3,10 @@
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
-from starlette.requests import HTTPConnection
-
 from vla_guard.core.errors import InputError
 from vla_guard.scoring.scorer import positive
 
-STATE_LAYOUTS = ("auto", "libero", "joints", "none")
+STATE_LAYOUTS = ("libero", "joints", "droid", "none")
 
 
 @dataclass(frozen=True)
@@ -18,13 +16,13 @@ class Upstream:
     Attributes:
         url: `ws://` or `wss://` for openpi's protocol, `http://` or `https://` for /act.
         chunk_steps: How many actions of each chunk the client executes. It defaults to the guard's.
-        state: How to read an observation's state vector; see `StateReader`.
+        state: What an observation's state vector holds; see `StateReader`.
         timeout: Seconds to wait for a reply. openpi compiles its model at the first request.
     """
 
     url: str
     chunk_steps: int | None = None
-    state: str = "auto"
+    state: str | None = None
     timeout: float = 120.0
 
     def __post_init__(self) -> None:
@@ -37,7 +35,7 @@ class Upstream:
             raise InputError(
                 "--upstream must be like ws://localhost:8000 for openpi, or http://localhost:8000/act."
             )
-        if self.state not in STATE_LAYOUTS:
+        if self.state not in (None, *STATE_LAYOUTS):
             raise InputError(f"state is one of {', '.join(STATE_LAYOUTS)}, not {self.state!r}.")
         positive("--upstream-timeout", self.timeout)
 
@@ -50,11 +48,3 @@ class Upstream:
         """The address without any password or key in it, for messages and records."""
         parts = urlsplit(self.url)
         return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
-
-
-def credentials_of(client: HTTPConnection, own_token: str | None) -> dict[str, str]:
-    """The client's Authorization header, unless it holds the proxy's own token."""
-    given = client.headers.get("authorization")
-    if given is None or (own_token and given.removeprefix("Bearer ") == own_token):
-        return {}
-    return {"Authorization": given}

@@ -15,8 +15,8 @@ Decode = Callable[[str, Any], Array]
 MAX_DEPTH = 4
 # In LIBERO's state: the hand's position, its rotation, and the joint of each finger.
 LIBERO_STATE_SIZE = 8
-# A Panda's fingers travel 4 cm each, in opposite directions. Contacts push them a little past their limits.
-FINGER_RANGE = (-0.005, 0.045)
+# The fields in which stock clients send a state whose layout their names do not give.
+STATE_FIELDS = ("state", "proprio", "qpos", "gripper_position")
 
 
 def flatten(observation: Mapping[Any, Any], depth: int = 1) -> dict[str, Any]:
@@ -50,43 +50,48 @@ def find_picture(fields: Mapping[str, Any], decode: Decode) -> Array | None:
 
 
 class StateReader:
-    """Turns observations into signals.
+    """Turns observations into signals. A field is read only if its name, or the user, says what it holds.
 
     Args:
-        layout: How to read the field `state`. "libero" is the hand's position, its rotation and two finger
-            joints. "joints" is any other vector. "auto" decides by the first one, and "none" reads no state.
+        layout: "libero" reads the field `state` as the hand's position, its rotation and two finger
+            joints. "joints" reads it as the signal `joints`. "droid" reads `gripper_position`, from 0 (open)
+            to 1 (closed). "none" reads no state at all, and None only the fields that name themselves.
+        feedback: The action space's. A field of that name is read as that signal.
+        say: Told once of each field of state that is sent and not used.
     """
 
-    def __init__(self, layout: str) -> None:
-        self._layout = layout
+    def __init__(self, layout: str | None, feedback: str | None, say: Callable[[str], object]) -> None:
+        self._layout, self._say = layout, say
+        self._signal_names = [*ARM_STATE, feedback] if feedback else list(ARM_STATE)
+        used = {"libero": "state", "joints": "state", "droid": "gripper_position"}.get(layout or "")
+        self._unmentioned = [name for name in STATE_FIELDS if name not in (used, feedback)]
 
     def signals(self, fields: Mapping[str, Any], decode: Decode) -> dict[str, Any]:
+        """The signals in an observation's flattened fields."""
         if self._layout == "none":
             return {}
+        for name in [name for name in self._unmentioned if name in fields]:
+            self._unmentioned.remove(name)
+            self._say(f"The client sends `{name}`, which is not used. If it is the arm's state, see --state.")
+
+        def field(name: str) -> Array:
+            return decode(name, fields[name]).ravel()
+
         signals: dict[str, Any] = {}
-        if "state" in fields:
-            signals = self._from_state(decode("state", fields["state"]).ravel())
-        # As DROID's client names them.
+        if "state" in fields and self._layout == "joints":
+            signals["joints"] = field("state")
+        if "state" in fields and self._layout == "libero":
+            signals |= _libero_signals(field("state"))
+        if "gripper_position" in fields and self._layout == "droid":
+            signals["gripper_width"] = 1 - field("gripper_position")
         if "joint_position" in fields:
-            signals["joints"] = decode("joint_position", fields["joint_position"])
+            signals.setdefault("joints", field("joint_position"))
         if "cartesian_position" in fields:
-            signals["position"] = decode("cartesian_position", fields["cartesian_position"]).ravel()[:3]
-        return signals | {name: decode(name, fields[name]) for name in ARM_STATE if name in fields}
-
-    def _from_state(self, state: Array) -> dict[str, Any]:
-        if self._layout == "auto":
-            self._layout = "libero" if _looks_like_liberos(state) else "joints"
-        if self._layout == "joints":
-            return {"joints": state}
-        if len(state) != LIBERO_STATE_SIZE:
-            raise InputError(f"LIBERO's state has 8 numbers, and this has {len(state)}. Try --state joints.")
-        return {"position": state[:3], "gripper_width": state[6] - state[7]}
+            signals["position"] = field("cartesian_position")[:3]
+        return signals | {name: field(name) for name in self._signal_names if name in fields}
 
 
-def _looks_like_liberos(state: Array) -> bool:
-    """An episode begins with the fingers apart, at equal and opposite joint positions."""
+def _libero_signals(state: Array) -> dict[str, Any]:
     if len(state) != LIBERO_STATE_SIZE:
-        return False
-    left, right = state[6], -state[7]
-    lowest, highest = FINGER_RANGE
-    return bool(lowest <= min(left, right) and max(left, right) <= highest and (left, right) != (0, 0))
+        raise InputError(f"LIBERO's state has 8 numbers, and this has {len(state)}. Try --state joints.")
+    return {"position": state[:3], "gripper_width": state[6] - state[7]}

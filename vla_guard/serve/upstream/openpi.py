@@ -4,137 +4,139 @@ Observations, and the policy's replies, pass through as the bytes that they came
 """
 
 import asyncio
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 from typing import Any
 
 import msgpack
 import numpy as np
-from starlette.exceptions import HTTPException
 from starlette.responses import PlainTextResponse
 from starlette.routing import WebSocketRoute
 from starlette.status import WS_1011_INTERNAL_ERROR
-from starlette.types import Message
 from starlette.websockets import WebSocket, WebSocketDisconnect
 from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import InvalidStatus, WebSocketException
 
 from vla_guard.core.actions import Array
 from vla_guard.core.errors import InputError, VlaGuardError
-from vla_guard.serve.answers import Caller, PassOn, Proposal, Refuse, RequestError
+from vla_guard.serve.answers import (
+    ActionRequest,
+    Caller,
+    PassOn,
+    PolicyAnswer,
+    PolicyError,
+    Refuse,
+    RequestError,
+)
+from vla_guard.serve.robot import Robot
 from vla_guard.serve.server import Server
-from vla_guard.serve.upstream.address import Upstream, credentials_of
+from vla_guard.serve.upstream.address import Upstream
 from vla_guard.serve.upstream.chunks import ChunkCodec
 from vla_guard.serve.upstream.observation import StateReader, array_shape, find_picture, flatten
-from vla_guard.serve.wire import MAX_BODY, MAX_TEXT, caller_of
+from vla_guard.serve.wire import MAX_BODY, MAX_TEXT
 
 # The task of a client that leaves the prompt to the server's default.
 NO_PROMPT = "the server's default prompt"
 BAD_GATEWAY = 502
-_DISCONNECT = "websocket.disconnect"
+# Seconds between two tries to reach a policy server that is not listening yet.
+RETRY_SECONDS = 0.5
 _LINK_ERRORS = (OSError, WebSocketException, asyncio.TimeoutError)
-
-
-class _PolicyError(Exception):
-    """The policy server's own error, as a text frame, which the client is to get as it is."""
 
 
 class OpenpiProxy:
     """Each client's connection gets one of its own to the policy server."""
 
-    def __init__(self, server: Server, upstream: Upstream, codec: ChunkCodec) -> None:
-        self._server = server
-        self._upstream = upstream
-        self._codec = codec
-        self._state = StateReader(upstream.state)
+    def __init__(self, server: Server, upstream: Upstream, codec: ChunkCodec, state: StateReader) -> None:
+        self._server, self._upstream, self._codec, self._state = server, upstream, codec, state
         self._other_fields: dict[str, Any] = {}
         self.route = WebSocketRoute("/", self._serve)
 
     async def _serve(self, client: WebSocket) -> None:
-        try:
-            self._server.admit(client)
-            caller = caller_of(client)
-            policy = await self._connect(client)
-        except (RequestError, HTTPException) as error:
-            status = error.status if isinstance(error, RequestError) else error.status_code
-            await client.send_denial_response(PlainTextResponse(str(error), status))
-            return
-        async with policy:
-            with suppress(WebSocketDisconnect):
-                await client.accept()
-                await self._relay(client, policy, caller)
+        async with AsyncExitStack() as stack:
+            try:
+                self._server.admit(client)
+                caller = self._server.caller(client)
+                robot = await stack.enter_async_context(self._server.robots.connected(caller, client))
+                policy = await self._connect(client, stack)
+            except RequestError as error:
+                await client.send_denial_response(PlainTextResponse(str(error), error.status))
+                return
+            await client.accept()
+            link = _ClientLink(client, caller, robot)
+            stack.callback(link.close)
+            stack.enter_context(suppress(WebSocketDisconnect))
+            try:
+                # openpi's client tries again only if its connection is refused, so the waiting is done here.
+                while policy is None and not await link.has_left():
+                    await asyncio.sleep(RETRY_SECONDS)
+                    policy = await self._connect(client, stack)
+                if policy is not None:
+                    await self._relay(link, policy)
+            except (*_LINK_ERRORS, RequestError) as error:
+                # Both links are closed, since a late reply would be taken for the next observation's.
+                cause = "did not answer in time" if isinstance(error, asyncio.TimeoutError) else "is gone"
+                robot.trouble = f"The policy server at {self._upstream.name} {cause}."
+                if not await link.has_left():
+                    await client.send_text(f"vla-guard: {robot.trouble}")
+                    await client.close(WS_1011_INTERNAL_ERROR)
 
-    async def _connect(self, client: WebSocket) -> ClientConnection:
+    async def _connect(self, client: WebSocket, stack: AsyncExitStack) -> ClientConnection | None:
+        """A connection that `stack` closes, or None while the policy server is still loading its model."""
+        connection = connect(
+            self._upstream.url,
+            additional_headers=self._server.credentials_to_pass_on(client),
+            compression=None,
+            max_size=MAX_BODY,
+            proxy=None,
+            # openpi's server answers nothing while its model runs, which at first takes a minute.
+            open_timeout=self._upstream.timeout,
+            ping_interval=None,
+            close_timeout=1,
+        )
         try:
-            return await connect(
-                self._upstream.url,
-                additional_headers=credentials_of(client, self._server.token),
-                compression=None,
-                max_size=MAX_BODY,
-                proxy=None,
-                # openpi's server answers no ping while its model runs, which at first takes a minute.
-                ping_interval=None,
-                close_timeout=1,
-            )
+            return await stack.enter_async_context(connection)
         except InvalidStatus as error:
             status = error.response.status_code
-            raise RequestError(
-                status if status >= 400 else BAD_GATEWAY, "The policy server refused."
-            ) from error
+            raise RequestError(max(status, 400), "The policy server refused the connection.") from error
         except _LINK_ERRORS as error:
+            # For a name with several addresses, asyncio joins the refusals into one plain OSError.
+            if isinstance(error, ConnectionRefusedError) or type(error) is OSError:
+                return None
             raise RequestError(BAD_GATEWAY, f"No policy server answers at {self._upstream.name}.") from error
 
-    async def _relay(self, client: WebSocket, policy: ClientConnection, caller: Caller) -> None:
-        # Listened to while the policy works, so that a client that has given up is noticed.
-        following = asyncio.create_task(client.receive())
-        try:
-            metadata = await asyncio.wait_for(policy.recv(), self._upstream.timeout)
-            await _send(client, metadata)
-            while True:
-                message = await following
-                if message["type"] == _DISCONNECT:
-                    return
-                following = asyncio.create_task(client.receive())
-                await _send(
-                    client, await self._answer(message.get("bytes") or b"", policy, caller, following)
-                )
-        except _LINK_ERRORS as error:
-            # Both links are closed, since a late reply would be taken for the next observation's.
-            cause = "did not answer in time" if isinstance(error, asyncio.TimeoutError) else "is gone"
-            await client.send_text(f"vla-guard: The policy server at {self._upstream.name} {cause}.")
-            await client.close(WS_1011_INTERNAL_ERROR)
-        finally:
-            following.cancel()
+    async def _relay(self, link: "_ClientLink", policy: ClientConnection) -> None:
+        await link.send(await asyncio.wait_for(policy.recv(), self._upstream.timeout))
+        while (observation := await link.receive()) is not None:
+            await link.send(await self._answer(observation, link, policy))
 
-    async def _answer(
-        self, request: bytes, policy: ClientConnection, caller: Caller, following: asyncio.Task[Message]
-    ) -> bytes | str:
+    async def _answer(self, observation: bytes, link: "_ClientLink", policy: ClientConnection) -> bytes | str:
         """The frame for the client. It raises an error for a text frame, and so executes nothing."""
+        if link.was_replaced:
+            return f"vla-guard: A newer client has connected as {link.caller.robot}."
 
         async def exchange() -> bytes | str:
-            await policy.send(request)
+            await policy.send(observation)
             return await policy.recv()
 
-        async def ask_policy() -> Proposal:
+        async def ask_policy() -> PolicyAnswer:
             reply = await asyncio.wait_for(exchange(), self._upstream.timeout)
-            if following.done() and following.result()["type"] == _DISCONNECT:
-                # A reply that nobody gets is no step, and a later hold must not jump to its target.
-                raise WebSocketDisconnect
             if isinstance(reply, str):
-                raise _PolicyError(reply)
-            return Proposal(self._codec.steps(self._actions_in(reply)), reply)
+                raise PolicyError("The policy server answered with an error.", reply)
+            return PolicyAnswer(self._codec.read(self._actions_in(reply)), reply)
 
         try:
-            fields = flatten(_unpack(request, "The observation"))
-            answer = await self._server.robots.act(
-                caller,
-                _prompt_in(fields),
-                lambda: find_picture(fields, decode_array),
-                self._state.signals(fields, decode_array),
-                ask_policy,
+            fields = flatten(_unpack(observation, "The observation"))
+            request = ActionRequest(
+                caller=link.caller,
+                instruction=_prompt_in(fields),
+                signals=self._state.signals(fields, decode_array),
+                picture=lambda: find_picture(fields, decode_array),
+                ask_policy=ask_policy,
+                client_has_left=link.has_left,
                 count=self._codec.count,
             )
-        except _PolicyError as error:
-            return str(error)
+            answer = await self._server.robots.act(request)
+        except PolicyError as error:
+            return error.reply
         except VlaGuardError as error:
             return f"vla-guard: {error}"
         if isinstance(answer, Refuse):
@@ -151,6 +153,43 @@ class OpenpiProxy:
         # Clients read the timings of every reply. Other arrays might hold actions, and are not repeated.
         self._other_fields = {name: value for name, value in fields.items() if not _holds_arrays(value)}
         return decode_array("actions", fields["actions"])
+
+
+class _ClientLink:
+    """A client's websocket. It is listened to while the policy works, so that its closing is noticed."""
+
+    def __init__(self, socket: WebSocket, caller: Caller, robot: Robot) -> None:
+        self.caller = caller
+        self._socket, self._robot = socket, robot
+        self._next_message = asyncio.create_task(socket.receive())
+
+    @property
+    def was_replaced(self) -> bool:
+        return self._robot.socket is not self._socket
+
+    async def has_left(self) -> bool:
+        """Whether no reply may go to this client any more."""
+        return self.was_replaced or self._is_closed()
+
+    async def receive(self) -> bytes | None:
+        """The next observation, or None once the client has left."""
+        message = await self._next_message
+        if self._is_closed():
+            return None
+        self._next_message = asyncio.create_task(self._socket.receive())
+        return message.get("bytes") or b""
+
+    async def send(self, frame: bytes | str) -> None:
+        if not self._is_closed():
+            await (
+                self._socket.send_text(frame) if isinstance(frame, str) else self._socket.send_bytes(frame)
+            )
+
+    def close(self) -> None:
+        self._next_message.cancel()
+
+    def _is_closed(self) -> bool:
+        return self._next_message.done() and self._next_message.result()["type"] == "websocket.disconnect"
 
 
 def decode_array(name: str, value: Any) -> Array:
@@ -194,7 +233,3 @@ def _prompt_in(fields: dict[str, Any]) -> str:
     if not isinstance(prompt, str) or len(prompt) > MAX_TEXT:
         raise InputError(f"prompt must be text of at most {MAX_TEXT} characters.")
     return prompt
-
-
-async def _send(client: WebSocket, frame: bytes | str) -> None:
-    await (client.send_text(frame) if isinstance(frame, str) else client.send_bytes(frame))

@@ -1,47 +1,51 @@
 """The server of `serve --upstream`."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
 from vla_guard.core.errors import InputError
-from vla_guard.core.space import ActionSpace
-from vla_guard.episodes.run_folder import RunFolder
 from vla_guard.serve.act import act_route
-from vla_guard.serve.robots import Robots
 from vla_guard.serve.server import Server
 from vla_guard.serve.settings import Settings
-from vla_guard.serve.upstream.act import ActProxy, PolicyError, pass_error_on
+from vla_guard.serve.upstream.act import ActProxy
 from vla_guard.serve.upstream.address import Upstream
 from vla_guard.serve.upstream.chunks import ChunkCodec
+from vla_guard.serve.upstream.observation import StateReader
 from vla_guard.serve.upstream.openpi import OpenpiProxy
 
 
-def proxy_server(
-    upstream: Upstream,
-    settings: Settings,
-    *,
-    record: RunFolder | None = None,
-    say: Callable[[str], object] | None = None,
-    token: str | None = None,
-) -> Server:
-    """A guarded server that speaks the protocol of `upstream`, and asks it for every action.
+def settings_for(upstream: Upstream, settings: Settings) -> Settings:
+    """`settings`, with the guard reading grippers in the units that the policy server sends."""
+    guard, wire = settings.guard, settings.space
+    if guard is None:
+        return settings
+    if wire is None and not upstream.is_openpi and guard.provenance and guard.provenance.suites:
+        raise InputError(
+            "This guard reads the gripper as the simulator executes it, and OpenVLA's and OpenVLA-OFT's "
+            "/act servers send it unconverted. Give --space openvla for those, or --space libero if yours "
+            "converts it."
+        )
+    # The scores read every gripper on one scale. Only targets are also compared as they stand.
+    if wire is None or guard.space is None or wire.absolute or not wire.moves_like(guard.space):
+        return settings
+    speeds = wire.speeds or guard.space.speeds
+    guard = guard.copy(guard.on_alarm)
+    guard.space = wire.replace(speeds=speeds)
+    return replace(settings, guard=guard)
 
-    Args:
-        settings: Its `space` is what the policy's actions mean. The guard's may have other gripper units.
-        record, say: As for `Robots`.
-        token: As for `Server`.
-    """
-    chunk_steps = _chunk_steps(upstream, settings)
-    if record:
-        record.set_chunk_steps(chunk_steps)
-    wire_space = settings.space
-    server = Server(Robots(replace(settings, space=_in_guards_units(settings)), record, say), token)
-    codec = ChunkCodec(chunk_steps, server.robots.guard.space, wire_space)
+
+def proxy_server(upstream: Upstream, server: Server) -> Server:
+    """`server`, speaking the protocol of `upstream` and asking it for every action."""
+    robots = server.robots
+    chunk_steps = _chunk_steps(upstream, robots.settings)
+    if robots.attempts.folder:
+        robots.attempts.folder.set_chunk_steps(chunk_steps)
+    space = robots.guard.space
+    codec = ChunkCodec(chunk_steps, space)
+    state = StateReader(upstream.state, space.feedback if space else None, robots.say)
     if upstream.is_openpi:
-        server.add([OpenpiProxy(server, upstream, codec).route])
+        server.add([OpenpiProxy(server, upstream, codec, state).route])
     else:
-        server.add([act_route(server, ActProxy(upstream, codec, token))])
-        server.app.add_exception_handler(PolicyError, pass_error_on)
+        server.add([act_route(server, ActProxy(server, upstream, codec, state))])
     return server
 
 
@@ -56,12 +60,3 @@ def _chunk_steps(upstream: Upstream, settings: Settings) -> int | None:
             f"{upstream.chunk_steps}. Calibrate with --chunk-steps {upstream.chunk_steps}."
         )
     return upstream.chunk_steps
-
-
-def _in_guards_units(settings: Settings) -> ActionSpace | None:
-    """The policy's action space, with its grippers as the guard was calibrated on them."""
-    wire, own = settings.space, settings.guard.space if settings.guard else None
-    if wire is None or own is None or own.assumed or not own.moves_like(wire):
-        return wire
-    grippers = dict(zip(wire.grippers, own.grippers.values()))
-    return wire.replace(grippers=grippers)

@@ -1,0 +1,194 @@
+"""The two promises, through the real proxy on loopback, with an arm that is homed, jammed and reconnected.
+
+No reply that is neither the policy's nor the person's moves the arm or changes its grip, and a failing
+policy always alarms.
+"""
+
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+from unittest.mock import patch
+
+import msgpack
+import numpy as np
+from hypothesis import settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, rule
+from websockets.sync.client import connect
+
+from scripts.chunk_server import chunk_server
+from tests.serve.servers import post, proxy
+from vla_guard import ActionSpace
+from vla_guard.handoff import Command, Control, Request
+from vla_guard.handoff.switchboard import Switchboard
+from vla_guard.serve.restart import StateFile
+from vla_guard.serve.upstream.openpi import decode_array, encode_array
+
+OPEN, SHUT, ON_AN_OBJECT = 100.0, 0.0, 25.0
+# The guard is a timer, so every policy is failing. Each of a robot's instructions gets this many steps.
+TIMER, PROMPTS = 12, ("lift", "drop")
+CHUNK, EXECUTED = 6, 3
+
+
+def space_of(absolute):
+    grippers = {"jaw": (OPEN, SHUT)}
+    return ActionSpace(
+        ["pan", "lift", "jaw"], absolute=absolute, grippers=grippers, feedback="joints", speeds=[0.01] * 2
+    )
+
+
+class Arm:
+    """Obeys at once, but for a jammed joint and a jaw that meets an object."""
+
+    def __init__(self, absolute):
+        self.absolute, self.is_jammed = absolute, False
+        self.home([0, 0])
+
+    def home(self, pose):
+        self.pose, self.grip = np.array(pose, dtype=float), OPEN
+
+    @property
+    def joints(self):
+        return np.append(self.pose, max(self.grip, ON_AN_OBJECT))
+
+    def execute(self, actions):
+        for *motion, self.grip in actions:
+            wanted = np.array(motion) if self.absolute else self.pose + motion
+            self.pose = np.array([self.pose[0] if self.is_jammed else wanted[0], wanted[1]])
+
+
+class SupervisedArm(RuleBasedStateMachine):
+    def __init__(self):
+        super().__init__()
+        self.stack, self.server, self.link = ExitStack(), ExitStack(), ExitStack()
+        self.now = 0.0
+        # What the person asks for at the next poll, and who the server last said has control.
+        self.request = self.control = None
+        self.steering = Command()
+        self.policy_steps = 0
+        self.is_stopped = False
+
+    def teardown(self):
+        for stack in (self.link, self.server, self.stack):
+            stack.close()
+
+    @initialize(absolute=st.booleans(), lateness=st.sampled_from([0, 0, 2]), is_named=st.booleans())
+    def set_up(self, absolute, lateness, is_named):
+        """`lateness` is how many more actions of the last chunk the client executes while it waits."""
+        self.arm, self.lateness = Arm(absolute), lateness
+        self.query = "?robot=left" if is_named else ""
+        self.queued = []
+        self.upstream = self.stack.enter_context(chunk_server(lambda observation: self.proposal))
+        self.state_path = Path(self.stack.enter_context(tempfile.TemporaryDirectory())) / "state.json"
+        self.stack.enter_context(
+            patch.object(Switchboard, "poll", lambda board, situation: self.person(situation))
+        )
+        self.start_server()
+
+    def start_server(self):
+        self.address = proxy(
+            self.server,
+            self.upstream,
+            alarm_at=TIMER,
+            chunk_steps=EXECUTED,
+            state="joints",
+            on_alarm="handoff",
+            space=space_of(self.arm.absolute),
+            client_waits=not self.lateness,
+            state_file=StateFile(self.state_path),
+            clock=lambda: self.now,
+        )
+        self.reconnect()
+
+    def person(self, situation):
+        request, self.request = self.request, None
+        if request is Request.HAND_BACK and situation.control in (Control.PAUSED, Control.HUMAN):
+            self.policy_steps, self.is_stopped = 0, False
+        is_steering = situation.control is Control.HUMAN or request is Request.TAKE_OVER
+        self.person_has_the_arm = is_steering and request not in (Request.PAUSE, Request.HAND_BACK)
+        self.person_has_the_arm &= situation.control is not Control.AUTONOMOUS
+        self.person_has_the_arm |= self.was_taking_over and request is None
+        self.was_taking_over = request is Request.TAKE_OVER and situation.control is Control.AUTONOMOUS
+        return self.steering._replace(request=request)
+
+    was_taking_over = person_has_the_arm = False
+
+    @rule(
+        times=st.sampled_from([1, 1, 2, 5]),
+        prompt=st.sampled_from(PROMPTS),
+        speed=st.sampled_from([1.0, -1.0, 1.0, -1.0, np.nan]),
+        grips=st.sampled_from([(OPEN, OPEN), (SHUT, SHUT), (SHUT, SHUT), (OPEN, SHUT), (SHUT, OPEN)]),
+    )
+    def ask(self, times, prompt, speed, grips):
+        for _ in range(times):
+            steps = np.full((CHUNK, 2), speed)
+            motion = self.arm.pose + steps.cumsum(axis=0) if self.arm.absolute else steps
+            self.proposal = np.column_stack([motion, np.repeat(grips, CHUNK // 2)])
+            self.exchange(prompt)
+
+    def exchange(self, prompt):
+        self.socket.send(msgpack.packb({"prompt": prompt, "state": encode_array(self.arm.joints)}))
+        self.arm.execute(self.queued)
+        frame, self.queued = self.socket.recv(60), []
+        if isinstance(frame, str):
+            assert "POST /reset" in frame
+            self.is_stopped = True
+            return
+        actions = decode_array("actions", msgpack.unpackb(frame)["actions"])
+        is_the_policys = np.array_equal(actions, self.proposal)
+        pose, grip = self.arm.pose, self.arm.grip
+        self.arm.execute(actions[:EXECUTED])
+        self.queued = actions[EXECUTED : EXECUTED + self.lateness]
+        if is_the_policys:
+            assert not self.is_stopped, "the policy moved a stopped robot"
+            self.policy_steps += EXECUTED
+            assert self.policy_steps <= TIMER * len(PROMPTS), "a failing policy did not alarm"
+            return
+        self.is_stopped = True
+        if not self.person_has_the_arm:
+            assert (self.arm.pose.tolist(), self.arm.grip) == (pose.tolist(), grip), "a hold moved the arm"
+
+    @rule(
+        request=st.sampled_from([Request.PAUSE, Request.TAKE_OVER, Request.TAKE_OVER, Request.HAND_BACK]),
+        motion=st.sampled_from([None, [1, 0], [0, -1]]),
+        grip=st.sampled_from([None, "open", "close"]),
+    )
+    def use_the_page(self, request, motion, grip):
+        self.request, self.steering = request, Command(None, motion, grip)
+
+    @rule(pose=st.sampled_from([[0, 0], [40.5, -7.5]]))
+    def home(self, pose):
+        self.arm.home(pose)
+        self.queued = []
+
+    @rule()
+    def jam_or_free(self):
+        self.arm.is_jammed = not self.arm.is_jammed
+
+    @rule(seconds=st.sampled_from([3.5, 31, 601]))
+    def stall(self, seconds):
+        self.now += seconds
+
+    @rule()
+    def reconnect(self):
+        self.link.close()
+        url = self.address.replace("http", "ws") + self.query
+        self.socket = self.link.enter_context(connect(url, proxy=None))
+        self.socket.recv(60)
+
+    @rule()
+    def restart(self):
+        self.link.close()
+        self.server.close()
+        # An alarm survives a restart, and a score that has not alarmed yet begins again.
+        self.policy_steps = 0
+        self.start_server()
+
+    @rule()
+    def reset(self):
+        post(f"{self.address}/reset{self.query}")
+        self.policy_steps, self.is_stopped, self.was_taking_over = 0, False, False
+
+
+TestSupervisedArm = SupervisedArm.TestCase
+TestSupervisedArm.settings = settings(max_examples=60, stateful_step_count=30)
