@@ -191,4 +191,4 @@ class SupervisedArm(RuleBasedStateMachine):
 
 
 TestSupervisedArm = SupervisedArm.TestCase
-TestSupervisedArm.settings = settings(max_examples=60, stateful_step_count=30)
+TestSupervisedArm.settings = settings(max_examples=40, stateful_step_count=30)

@@ -196,7 +196,7 @@ def test_act_passes_bytes_and_errors_then_holds_in_the_policys_own_form(stack, r
     held = act(address, wrapped)
     hold = json_numpy.loads(held.json() if wrapped else held.text)
     assert type(hold) is type(reply)
-    np.testing.assert_array_equal(hold, np.broadcast_to([0] * 6 + [1], np.shape(reply)))
+    np.testing.assert_array_equal(hold, np.array(reply) * ([0] * 6 + [1]))
 
 
 def test_an_act_server_that_is_gone_hangs_or_talks_nonsense_gives_no_action(stack):
@@ -254,7 +254,16 @@ def test_the_page_gets_the_main_camera_however_it_is_sent():
 
 def test_the_command_needs_no_torch(openpi, stack):
     upstream = stack.enter_context(chunk_server(lambda _: CHUNK))
-    program = "import sys; sys.modules['torch'] = None; from vla_guard.cli import main; sys.exit(main())"
+    program = """
+import sys
+class NoTorch:
+    def find_spec(name, *unused):
+        if name == "torch":
+            raise ModuleNotFoundError(name)
+sys.meta_path.insert(0, NoTorch)
+from vla_guard.cli import main
+sys.exit(main())
+"""
     options = ["serve", "--upstream", upstream, "--chunk-steps", "5", "--port", "0"]
     with subprocess.Popen(
         [sys.executable, "-c", program, *options], stdout=subprocess.PIPE, text=True
