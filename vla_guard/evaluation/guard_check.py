@@ -46,7 +46,7 @@ def check_guard(guard: Guard, dataset: Dataset, episodes: list[Episode], acted: 
                 f"Calibration never saw the task of {counted(sum(is_new), 'episode')}. "
                 "The guard judges those by its rule for any task, which alarms later."
             )
-        findings.suites.append(findings.overall.as_suite("all episodes", new_tasks))
+        findings.suites.append(findings.overall.as_suite("measured episodes", new_tasks))
     findings.drift = find_drift(guard, finished)
 
     calibrated_on = set(guard.provenance.episodes) if guard.provenance else set()

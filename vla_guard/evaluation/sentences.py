@@ -69,7 +69,8 @@ def describe_stopping(guard: Measures) -> str:
 def describe_outcomes(totals: RunTotals) -> str:
     """How a run's episodes ended, and how often the task was done."""
     outcomes, rate = totals["outcomes"], totals["success_rate"]
-    counts = ", ".join(f"{count} {outcome}" for outcome, count in outcomes.items())
+    nouns = ("success", "failure")
+    counts = ", ".join(counted(n, name) if name in nouns else f"{n} {name}" for name, n in outcomes.items())
     ended = f"{counted(sum(outcomes.values()), 'episode')}: {counts}."
     if rate is None:
         return f"{ended} None has a label yet, so there is no success rate."
@@ -156,7 +157,8 @@ def _describe_retries(totals: RunTotals) -> str:
 
 def _describe_savings(totals: RunTotals, steps_saved: int) -> str:
     share = steps_saved / (steps_saved + totals["steps"])
-    time = f", or {duration(totals['seconds_saved'])} of episode time" if totals["seconds_saved"] else ""
+    seconds = round(totals["seconds_saved"] or 0)
+    time = f", or {duration(seconds)} of episode time" if seconds else ""
     saved = f"Stopping saved up to {counted(steps_saved, 'step')} ({share:.0%} of the run){time}."
     # What the same steps would have shown of the policy's rate, had fewer episodes all run to their end.
     fewer = int((1 - share) * totals["labelled"])

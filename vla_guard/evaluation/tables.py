@@ -121,7 +121,7 @@ def tasks_table(suite: SuiteResults) -> Table:
     rows.append(("All tasks", total | {"success_rate": suite["success_rate"]}))
     if suite["published_success_rate"]:
         rows.append(("The paper's", {"episodes": 500, "success_rate": suite["published_success_rate"]}))
-    return Table(f"{suite['name']}, by task", "Task", columns, rows)
+    return Table("By task", "Task", columns, rows)
 
 
 def reasons_table(alarms: Iterable[tuple[str, bool]]) -> Table:
@@ -135,7 +135,7 @@ def reasons_table(alarms: Iterable[tuple[str, bool]]) -> Table:
     return Table("Why the guard alarmed", "Reason", CAUGHT, list(rows))
 
 
-def table_1(suite: str, table: dict[str, PaperRow]) -> Table:
+def table_1(table: dict[str, PaperRow]) -> Table:
     """The paper's Table 1, with its published figures where it has any."""
     headings = {
         "auroc": "AUROC",
@@ -154,7 +154,7 @@ def table_1(suite: str, table: dict[str, PaperRow]) -> Table:
         (name, {**row, **{f"paper {key}": value for key, value in (row["published"] or {}).items()}})
         for name, row in table.items()
     ]
-    return Table(f"{suite}, as the paper's Table 1", "Method", columns, rows)
+    return Table("The paper's Table 1, on this data", "Method", columns, rows)
 
 
 def table_2(transfer: list[Transfer]) -> Table:
@@ -164,4 +164,4 @@ def table_2(transfer: list[Transfer]) -> Table:
         (f"{row['source']} → {row['target']}", {**row["auroc"], "published": row["published"]})
         for row in transfer
     ]
-    return Table("Transfer, as the paper's Table 2", "Tuned on, tested on", columns, rows)
+    return Table("The paper's Table 2, on this data", "Tuned on, tested on", columns, rows)

@@ -31,9 +31,17 @@ def sections(results: Results, details: Details) -> Iterator[Section]:
         yield Section("The runs" if results["runs"] else "The run", list(_recorded(results)))
     if not results["suites"]:
         return
-    yield Section("The guard beside the timers", list(_overall(results, details)))
+    overall = list(_overall(results))
+    reasons = _reasons(details)
+    target = results["target_false_alarm_rate"]
+    if results["guard"]:
+        yield Section(
+            "The guard beside the timers", [*overall, *_suite(results["suites"][0], target), *reasons]
+        )
+        return
+    yield Section("The guard beside the timers", [*overall, *reasons])
     for suite in results["suites"]:
-        parts = list(_suite(suite, results["target_false_alarm_rate"]))
+        parts = list(_suite(suite, target))
         if suite["paper"]:
             parts += _paper(suite, suite["paper"], details.dataset.action_space.names)
         yield Section(suite["name"], parts)
@@ -44,9 +52,14 @@ def sections(results: Results, details: Details) -> Iterator[Section]:
 
 def export(results: Results, details: Details, folder: Path) -> None:
     """Write each table as CSV and each plot as SVG and PDF, numbered in the report's order."""
-    parts = [part for section in sections(results, details) for part in section.parts]
-    for number, part in enumerate((part for part in parts if not isinstance(part, str)), start=1):
-        name = f"{number:02}-{file_name(part.title)}"
+    parts = [
+        (section.title, part)
+        for section in sections(results, details)
+        for part in section.parts
+        if not isinstance(part, str)
+    ]
+    for number, (heading, part) in enumerate(parts, start=1):
+        name = f"{number:02}-{file_name(heading, part.title)}"
         if isinstance(part, Table):
             write_atomically(folder / f"{name}.csv", part.as_csv().encode())
             continue
@@ -54,9 +67,10 @@ def export(results: Results, details: Details, folder: Path) -> None:
             write_atomically(folder / f"{name}.{kind}", part.save(kind))
 
 
-def file_name(title: str) -> str:
-    """`title`, which may hold any text from the data, in letters, digits and hyphens."""
-    return re.sub(r"[^a-z0-9]+", "-", title.lower().replace("'", "")).strip("-")[:LONGEST_FILE_NAME]
+def file_name(*titles: str) -> str:
+    """`titles`, which may hold any text from the data, in letters, digits and hyphens."""
+    words = re.findall(r"[a-z0-9]+", " ".join(titles).lower().replace("'", ""))
+    return "-".join(words)[-LONGEST_FILE_NAME:].strip("-")
 
 
 def _recorded(results: Results) -> Iterator[str | Table]:
@@ -72,7 +86,7 @@ def _recorded(results: Results) -> Iterator[str | Table]:
         yield sentences.STOPPING_WARNING
 
 
-def _overall(results: Results, details: Details) -> Iterator[str | Table]:
+def _overall(results: Results) -> Iterator[str | Table]:
     guard = (results["pooled"] or results["suites"][0]["methods"])[GUARD]
     yield from (
         line for line in (results["comparison"], results["stopping"]) if line and line != results["summary"]
@@ -86,26 +100,28 @@ def _overall(results: Results, details: Details) -> Iterator[str | Table]:
     )
     if results["pooled"]:
         yield tables.methods_table("All suites together", results["pooled"])
+
+
+def _reasons(details: Details) -> list[Table]:
+    """The table of why the measured episodes alarmed, if any did."""
     alarmed = [
         each for each in details.episodes() if each.result in ("caught", "false alarm") and each.alarms
     ]
-    if alarmed:
-        yield tables.reasons_table((each.alarms[0].kind.value, each.result != "caught") for each in alarmed)
+    alarms = [(each.alarms[0].kind.value, each.result == "false alarm") for each in alarmed]
+    return [tables.reasons_table(alarms)] if alarms else []
 
 
 def _suite(suite: SuiteResults, target: float | None) -> Iterator[str | Table | Plot]:
-    name = suite["name"]
-    yield tables.methods_table(f"{name}, by method", suite["methods"])
+    yield tables.methods_table("By method", suite["methods"])
     if suite["curves"][GUARD]["steps_saved"]:
-        yield plots.trade_off(f"{name}, what each threshold would save and cost", suite, target)
+        yield plots.trade_off("What each threshold would save and cost", suite, target)
     if suite["left_out_tasks"]:
-        yield tables.methods_table(f"{name}, on tasks left out of calibration", suite["left_out_tasks"])
+        yield tables.methods_table("On tasks left out of calibration", suite["left_out_tasks"])
     yield tables.tasks_table(suite)
 
 
 def _paper(suite: SuiteResults, paper: PaperResults, axes: Sequence[str]) -> Iterator[str | Table | Plot]:
-    name = suite["name"]
-    yield tables.table_1(name, paper["table"])
+    yield tables.table_1(paper["table"])
     published = "The paper has figures for five of the rows."
     if not suite["published_success_rate"]:
         published = "The paper has figures only for LIBERO's suites. If this is one, name it with --suite."
@@ -122,9 +138,9 @@ def _paper(suite: SuiteResults, paper: PaperResults, axes: Sequence[str]) -> Ite
         f"Tuning gave a window of {tuned['window']} and an alpha of {tuned['alpha']}. "
         "The sweeps and scores are of the judged half, and nothing is chosen from them."
     )
-    yield plots.sweep(f"{name}, SW by window", "window", sweeps["windows"], sweeps["by_window"])
-    yield plots.sweep(f"{name}, ATR by alpha", "alpha", sweeps["alphas"], sweeps["by_alpha"])
-    yield plots.sweep_of_both(f"{name}, SW+ATR by window and alpha", sweeps)
+    yield plots.sweep("SW by window", "window", sweeps["windows"], sweeps["by_window"])
+    yield plots.sweep("ATR by alpha", "alpha", sweeps["alphas"], sweeps["by_alpha"])
+    yield plots.sweep_of_both("SW+ATR by window and alpha", sweeps)
     for method, by_outcome in paper["scores"].items():
-        yield plots.densities(f"{name}, scores of {method}", by_outcome)
-    yield plots.axis_weights(f"{name}, tuned weights", axes, tuned["beta"])
+        yield plots.densities(f"Scores of {method}", by_outcome)
+    yield plots.axis_weights("Tuned weights", axes, tuned["beta"])
