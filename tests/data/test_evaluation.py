@@ -113,7 +113,7 @@ def test_safes_files_get_the_papers_figures_once_their_suite_is_named(cli, tmp_p
 
 
 def test_a_study_says_how_far_it_is(study):
-    assert ("libero_goal, by initial state: calibrating", 9, 10) in study[1]
+    assert ("libero_goal, by method: calibrating", 9, 10) in study[1]
 
 
 def test_without_entropy_the_missing_methods_are_named():
@@ -130,7 +130,7 @@ def test_a_note_names_the_very_table_that_lacks_a_row():
     (suite,) = results["suites"]
     assert "SW+ATR+BO" in suite["paper"]["table"] and "SW+ATR+BO" not in suite["methods"]
     (note,) = [note for note in results["notes"] if "SW+ATR+BO" in note]
-    assert note.startswith('The table "this data set, by initial state" has no row')
+    assert note.startswith('The table "this data set, by method" has no row')
 
 
 def test_copies_count_once_and_siblings_stay_together():

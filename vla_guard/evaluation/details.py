@@ -1,6 +1,7 @@
 """Each episode as the report shows it: its score, its alarms and their evidence, all of one guard."""
 
 import math
+import random
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
@@ -26,14 +27,16 @@ RESULTS = (
     *("false alarm", "missed", "stopped", "retried", "handed over", "caught"),
     *("crashed", "failure", "unlabelled", "success"),
 )
-# Evidence takes longer to compute than the score, and more room, so only this many episodes get theirs.
-MOST_WITH_EVIDENCE = 500
+# An episode's evidence and the reason for its alarm cost several times its score, so only this many get them.
+MOST_EXPLAINED = 500
 
 
 class ShownAlarm(NamedTuple):
+    """An alarm in the report. One that has not been explained has no `kind`."""
+
     step: int
-    reason: str
-    kind: AlarmKind
+    reason: str = "the score is above its threshold"
+    kind: AlarmKind | None = None
 
 
 @dataclass
@@ -87,10 +90,9 @@ class Details:
         if not self._described:
             everything = tracked(self.dataset.episodes, "the report's episodes", progress)
             self._described = [self._describe(episode) for episode in everything]
-            for detail in by_interest(self._described)[:MOST_WITH_EVIDENCE]:
+            for detail in by_interest(self._described)[:MOST_EXPLAINED]:
                 if detail.rule:
-                    trajectory = self._trajectory(detail.episode)
-                    detail.evidence = detail.rule.scorer.for_task(trajectory.task).evidence(trajectory)
+                    self._explain(detail, detail.rule)
         return self._described
 
     def _describe(self, episode: Episode) -> EpisodeDetail:
@@ -124,8 +126,15 @@ class Details:
             detail.scores = as_known_live(trace, self.dataset.chunk_steps)
         (step,) = alarm_steps([detail.scores], rule.threshold).tolist()
         if step != NO_ALARM:
-            alarm = _explain(rule, self._trajectory(detail.episode), step, self.dataset.action_space)
-            detail.alarms = sorted([*detail.alarms, alarm])
+            detail.alarms = sorted([*detail.alarms, ShownAlarm(step)], key=lambda alarm: alarm.step)
+
+    def _explain(self, detail: EpisodeDetail, rule: Rule) -> None:
+        trajectory, space = self._trajectory(detail.episode), self.dataset.action_space
+        detail.evidence = rule.scorer.for_task(trajectory.task).evidence(trajectory)
+        detail.alarms = [
+            alarm if alarm.kind else _with_reason(alarm.step, rule, trajectory, space)
+            for alarm in detail.alarms
+        ]
 
     def _trajectory(self, episode: Episode) -> Trajectory:
         return self.dataset.trajectories([self._policy_steps(episode)])[0]
@@ -147,8 +156,9 @@ class Details:
 
 
 def by_interest(details: list[EpisodeDetail]) -> list[EpisodeDetail]:
-    """`details` in the order of RESULTS."""
-    return sorted(details, key=lambda detail: RESULTS.index(detail.result))
+    """`details` in the order of RESULTS, and otherwise at random, so that the first few are a fair sample."""
+    shuffled = random.Random(0).sample(details, len(details))
+    return sorted(shuffled, key=lambda detail: RESULTS.index(detail.result))
 
 
 def _with_step_of(alarm: Alarm, episode: Episode) -> Episode:
@@ -164,7 +174,7 @@ def _with_step_of(alarm: Alarm, episode: Episode) -> Episode:
     )
 
 
-def _explain(rule: Rule, trajectory: Trajectory, alarm_step: int, space: ActionSpace) -> ShownAlarm:
+def _with_reason(alarm_step: int, rule: Rule, trajectory: Trajectory, space: ActionSpace) -> ShownAlarm:
     """What the guard would have said at `alarm_step`. Only a score that is fed step by step can say."""
     scorer = rule.scorer.for_task(trajectory.task)
     signals = scorer.select(trajectory.signals)

@@ -94,14 +94,14 @@ class Study:
     def _study(self, suite: str, episodes: list[Episode], methods: dict[str, Method]) -> Comparison:
         methods = self._readable(methods, episodes, suite)
         known_tasks = self._compare(
-            f"{suite}, by initial state", episode_splits(episodes, self.families, self.seed), methods
+            f"{suite}, by method", episode_splits(episodes, self.families, self.seed), methods
         )
         new_tasks = None
         splits = task_splits(episodes, self.seed)
         if can_calibrate(splits, self.rate):
             # Calibration counts a large family for less, and so may still find its successes too few.
             with suppress(InputError):
-                new_tasks = self._compare(f"{suite}, with tasks left out", splits, methods)
+                new_tasks = self._compare(f"{suite}, on tasks left out of calibration", splits, methods)
         if new_tasks is None:
             self._findings.notes.append(
                 f"{suite} has too few tasks or successes to leave tasks out of calibration."

@@ -124,7 +124,7 @@ def tasks_table(suite: SuiteResults) -> Table:
     return Table("By task", "Task", columns, rows)
 
 
-def reasons_table(alarms: Iterable[tuple[str, bool]]) -> Table:
+def reasons_table(title: str, alarms: Iterable[tuple[str, bool]]) -> Table:
     """`alarms` has the reason for each alarm, and whether its episode succeeded."""
     counts: dict[str, dict[str, int]] = {}
     for reason, success in alarms:
@@ -132,7 +132,7 @@ def reasons_table(alarms: Iterable[tuple[str, bool]]) -> Table:
             "false_alarms" if success else "caught"
         ] += 1
     rows = sorted(counts.items(), key=lambda row: -sum(row[1].values()))
-    return Table("Why the guard alarmed", "Reason", CAUGHT, list(rows))
+    return Table(title, "Reason", CAUGHT, list(rows))
 
 
 def table_1(table: dict[str, PaperRow]) -> Table:

@@ -107,8 +107,10 @@ def _reasons(details: Details) -> list[Table]:
     alarmed = [
         each for each in details.episodes() if each.result in ("caught", "false alarm") and each.alarms
     ]
-    alarms = [(each.alarms[0].kind.value, each.result == "false alarm") for each in alarmed]
-    return [tables.reasons_table(alarms)] if alarms else []
+    kinds = [(each.alarms[0].kind, each.result == "false alarm") for each in alarmed]
+    explained = [(kind.value, is_false) for kind, is_false in kinds if kind]
+    sample = f", in {len(explained)} of {counted(len(kinds), 'alarm')}" if len(explained) < len(kinds) else ""
+    return [tables.reasons_table(f"Why the guard alarmed{sample}", explained)] if explained else []
 
 
 def _suite(suite: SuiteResults, target: float | None) -> Iterator[str | Table | Plot]:

@@ -44,7 +44,7 @@ def _describe(detail: EpisodeDetail, points: int) -> dict[str, object]:
         "result": detail.result,
         "success": episode.success,
         "steps": len(episode),
-        "alarms": [(alarm.step, alarm.reason, alarm.kind.value) for alarm in detail.alarms],
+        "alarms": [(alarm.step, alarm.reason, alarm.kind or "") for alarm in detail.alarms],
         "threshold": threshold if math.isfinite(threshold) else None,
         "remark": episode.error or episode.ending,
         "evidenceLeftOut": detail.rule is not None and not detail.evidence,
