@@ -137,6 +137,7 @@ def test_another_guard_shows_its_own_alarms_on_every_episode(tmp_path, guard, gu
     episodes = shown(evaluation, tmp_path / "report.html")
     for episode in episodes:
         assert episode["threshold"] == 45
+        assert (episode["remark"] == "under the guard that recorded it") == (episode["result"] == "stopped")
         assert [step for step, *_ in episode["alarms"]] == [45] * (episode["steps"] > 45)
     results = evaluation.results
     assert results["run"] is None and "recorded under another guard" in results["notes"][0]

@@ -82,7 +82,8 @@ def test_unlabelled_episodes_are_neither_successes_nor_failures():
     assert totals["success_rate"] == totals["policy_success_rate"] == 0.75
     assert totals["policy_success_range"] == [0.6, 0.8] and totals["left_alone"]["episodes"] == 0
     assert "75.0% of the 80 whose result is known" in describe_run(totals)[0]
-    assert run_totals(unlabelled + some(1, "stopped", None))["success_rate"] is None
+    waiting = run_totals(unlabelled + some(5, "stopped", None, AlarmKind.SCORE))
+    assert waiting["success_rate"] is None and "fewer episodes" not in " ".join(describe_run(waiting))
     assert run_totals(QUIET + some(40, "stopped", None))["success_rate"] == 0.6
 
 

@@ -90,7 +90,8 @@ def _print_short_form(results: "Results") -> None:
             output.say(line)
     output.say()
     tables = [runs_table(results["runs"])] if results["runs"] else []
-    tables += [methods_table(suite["name"], suite["methods"], brief=True) for suite in results["suites"]]
+    for suite in results["suites"]:
+        tables.append(methods_table(f"{suite['name']} ({suite['episodes']})", suite["methods"], brief=True))
     if results["pooled"]:
         tables.append(methods_table("all suites together", results["pooled"], brief=True))
     for title, subject, columns, rows in tables:

@@ -16,7 +16,7 @@ from vla_guard.core.step import Trajectory
 from vla_guard.core.verdict import AlarmKind
 from vla_guard.episodes.dataset import Dataset
 from vla_guard.episodes.matching import rule_for
-from vla_guard.episodes.record import Alarm, Episode, Outcome
+from vla_guard.episodes.record import INTERFERED, Alarm, Episode, Outcome
 from vla_guard.evaluation.progress import Progress, tracked
 from vla_guard.evaluation.scored import ScoredEpisodes, as_known_live
 from vla_guard.guard import Guard, Rule
@@ -52,6 +52,7 @@ class EpisodeDetail:
         rule: The guard's rule for the episode, where that is known.
         alarms: In the order in which they came.
         evidence: What the score is made of, by name, each from step 0.
+        remark: Why the episode ended as it did, where that needs saying.
         threshold: Infinite if it is not known.
     """
 
@@ -61,6 +62,7 @@ class EpisodeDetail:
     rule: Rule | None = None
     alarms: list[ShownAlarm] = field(default_factory=list)
     evidence: dict[str, Array] = field(default_factory=dict)
+    remark: str | None = None
     threshold: float = math.inf
 
 
@@ -107,6 +109,10 @@ class Details:
             with suppress(InputError):
                 detail.rule = rule_for(self.guard, self._trajectory(episode))
 
+        is_others_doing = not self.acted and episode.outcome in INTERFERED and bool(episode.alarms)
+        detail.remark = (
+            "under the guard that recorded it" if is_others_doing else episode.error or episode.ending
+        )
         # A fault is an alarm under any guard.
         recorded = [alarm for alarm in episode.alarms if self.acted or alarm.kind.is_fault]
         detail.alarms = [ShownAlarm(alarm.step, alarm.reason, alarm.kind) for alarm in recorded]

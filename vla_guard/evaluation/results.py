@@ -10,7 +10,14 @@ Interval = list[float]
 
 
 class Measures(TypedDict):
-    """One method's figures, on episodes that ran to their end whatever their score."""
+    """One method's figures, on episodes that ran to their end whatever their score.
+
+    Attributes:
+        alarm_step: The median over the failures that were caught.
+        auroc_within_task: AUROC over only the pairs of a failure and a success of one task.
+        auroc_truncated_pooled: As `auroc_truncated`, but over all pairs, so that tasks' lengths leak into it.
+        intervals: For steps saved, the two rates and the AUROCs, by the measure's key.
+    """
 
     episodes: int
     failures: int

@@ -7,6 +7,8 @@ from vla_guard.evaluation.metrics import exact_interval
 from vla_guard.evaluation.results import Measures, Results, RunResults, RunTotals
 from vla_guard.evaluation.timers import TASK_TIMER, TIMER
 
+# A smaller share would be printed as 0%.
+NOTICEABLE = 0.005
 STOPPING_WARNING = (
     "Stopping lowers a benchmark's score, since a stopped episode counts as a failure and might have "
     "succeeded. For a score to publish, run with --on-alarm log."
@@ -54,11 +56,11 @@ def describe_stopping(guard: Measures) -> str:
         f"Over all {counted(guard['episodes'], 'measured episode')}, stopping at every alarm would save "
         f"{saved:.0%} of the steps, and {change} {after:.1%}."
     )
-    if not before or not saved:
+    if not before or saved < NOTICEABLE:
         return figures
     # Running fewer episodes keeps the successes per step as they are.
     gain = after / before / (1 - saved) - 1
-    if gain <= 0:
+    if gain < NOTICEABLE:
         return f"{figures} That is no better than running fewer episodes: no more tasks are done per step."
     return (
         f"{figures} That gets {gain:.0%} more tasks done per step. To measure a success rate, it is no "
@@ -160,6 +162,8 @@ def _describe_savings(totals: RunTotals, steps_saved: int) -> str:
     seconds = round(totals["seconds_saved"] or 0)
     time = f", or {duration(seconds)} of episode time" if seconds else ""
     saved = f"Stopping saved up to {counted(steps_saved, 'step')} ({share:.0%} of the run){time}."
+    if "unlabelled" in totals["outcomes"]:
+        return saved
     # What the same steps would have shown of the policy's rate, had fewer episodes all run to their end.
     fewer = int((1 - share) * totals["labelled"])
     rate = totals["policy_success_rate"] or totals["policy_success_range"][0]

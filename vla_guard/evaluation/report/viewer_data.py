@@ -46,7 +46,7 @@ def _describe(detail: EpisodeDetail, points: int) -> dict[str, object]:
         "steps": len(episode),
         "alarms": [(alarm.step, alarm.reason, alarm.kind or "") for alarm in detail.alarms],
         "threshold": threshold if math.isfinite(threshold) else None,
-        "remark": episode.error or episode.ending,
+        "remark": detail.remark,
         "evidenceLeftOut": detail.rule is not None and not detail.evidence,
     }
     if detail.scores is not None and len(detail.scores):
