@@ -77,17 +77,9 @@ class Comparison:
 
 @dataclass
 class Findings:
-    """What the study, or the check of one guard, found.
+    """What the study, or the check of one guard, found. `overall` is over all the measured episodes.
 
-    Attributes:
-        target: The false-alarm rate that the guard was calibrated for.
-        overall: The guard beside the timers on all the measured episodes, if there are any.
-        suites: The same for each suite, with the study's other methods.
-        transfer: The paper's Table 2.
-        drift: The notice, if the alarms no longer fit the guard's calibration.
-        own_episodes: How many of the measured episodes the guard was calibrated on.
-        rules: How many episodes each of the guard's rules judged.
-        notes: What a reader must know of the figures.
+    The other fields are as in `Results`, and `rules` as in `GuardFacts`.
     """
 
     target: float | None = None

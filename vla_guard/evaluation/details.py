@@ -44,15 +44,10 @@ class EpisodeDetail:
     """One episode as the report shows it.
 
     Attributes:
-        episode: The record.
         result: One of RESULTS. Only an episode that the measures count is "caught", "missed" or a
             "false alarm", so that the list agrees with the tables.
         scores: Shape (steps,), with NaN where the policy was not asked, and one more entry for an action
             that was stopped. None if nothing scored the episode.
-        rule: The guard's rule for the episode, where that is known.
-        alarms: In the order in which they came.
-        evidence: What the score is made of, by name, each from step 0.
-        remark: Why the episode ended as it did, where that needs saying.
         threshold: Infinite if it is not known.
     """
 
@@ -70,11 +65,8 @@ class EpisodeDetail:
 class Details:
     """Describes every episode, on the first request.
 
-    Attributes:
-        dataset: All the episodes.
-        scored: Those that were measured.
-        guard: The one that the report is about. None in a study, and where a run did not keep its own.
-        acted: Whether the recorded scores and alarms are the ones to show.
+    `guard` is the one that the report is about, and None in a study. If `acted`, the recorded scores and
+    alarms are shown. Otherwise each episode is scored afresh.
     """
 
     dataset: Dataset

@@ -7,8 +7,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from scipy.stats import binom
-
 from vla_guard.calibration import DEFAULT_RATE
 from vla_guard.core.errors import InputError
 from vla_guard.core.files import check_replaceable, write_atomically
@@ -21,13 +19,12 @@ from vla_guard.episodes.run_folder import GUARD_FILE
 from vla_guard.evaluation import sentences
 from vla_guard.evaluation.comparison import GUARD, Findings
 from vla_guard.evaluation.details import Details
-from vla_guard.evaluation.drift import chance_of_false_alarms
 from vla_guard.evaluation.guard_check import check_guard, has_acted
 from vla_guard.evaluation.progress import Progress
 from vla_guard.evaluation.published import suite_name
-from vla_guard.evaluation.results import Measures, Results
+from vla_guard.evaluation.results import GuardFacts, Measures, Results
 from vla_guard.evaluation.scored import ScoredEpisodes
-from vla_guard.evaluation.sources import by_run, data_facts, guard_facts
+from vla_guard.evaluation.sources import by_run, data_facts
 from vla_guard.evaluation.splits import Families, find_families
 from vla_guard.evaluation.totals import run_totals
 from vla_guard.guard import Guard
@@ -222,23 +219,22 @@ def _assemble(
     # A guard that has drifted is not the one that was calibrated, whatever it saves.
     is_judged = overall is not None and not findings.drift
     comparison = sentences.describe_comparison(overall) if overall and is_judged else None
-    chance = _chance_of_excess(measures, findings.target, guard)
-    if comparison and measures and findings.target and chance is not None:
-        comparison += f" {sentences.describe_excess(measures, findings.target, chance)}"
+    if comparison and measures and findings.target and measures["false_alarm_rate"] > findings.target:
+        comparison += f" {sentences.describe_excess(measures, findings.target, guard)}"
     # Where alarms cut a run short, how it ended matters more than the few episodes that ran on.
     is_about_the_run = acted and _was_cut_short(episodes)
     is_another_guards = not acted and any(episode.scores is not None for episode in episodes)
+    score = next(iter(findings.rules), None)
     figures = Results(
         summary=findings.drift or (outcomes if is_about_the_run or not comparison else comparison),
         comparison=comparison,
         stopping=sentences.describe_stopping(measures) if measures else None,
         beats_timers=overall.beats_timers() if overall and is_judged else None,
         target_false_alarm_rate=findings.target,
-        false_alarm_chance=chance,
         drift=findings.drift,
         date=date.today().isoformat(),
         data=data_facts(dataset),
-        guard=guard_facts(guard, name, findings.rules) if guard else None,
+        guard=GuardFacts(name=name, score=score, rules=findings.rules) if guard else None,
         own_calibration_episodes=findings.own_episodes,
         run=totals if acted or (_was_cut_short(episodes) and not is_another_guards) else None,
         runs=runs,
@@ -248,17 +244,6 @@ def _assemble(
         notes=dataset.notes + notes + findings.notes,
     )
     return Evaluation(figures, measures, scored, Details(dataset, scored, guard, acted))
-
-
-def _chance_of_excess(measures: Measures | None, target: float | None, guard: Guard | None) -> float | None:
-    """If false alarms are above `target`, the chance of so many from a guard that meets it."""
-    if not measures or not target or not measures["false_alarm_rate"] > target:
-        return None
-    successes = measures["episodes"] - measures["failures"]
-    alarms = round(measures["false_alarm_rate"] * successes)
-    if guard:
-        return chance_of_false_alarms(guard, alarms, successes)
-    return float(binom.sf(alarms - 1, successes, target))
 
 
 def _measurable(dataset: Dataset) -> tuple[Families, list[str]]:

@@ -77,12 +77,14 @@ def has_acted(guard: Guard, dataset: Dataset) -> bool:
 def _scores_agree(guard: Guard, episode: Episode, dataset: Dataset) -> bool:
     """Whether `guard` gives the recorded scores, and stays quiet, up to the episode's first alarm."""
     (trajectory,) = dataset.trajectories([episode])
-    end = episode.alarms[0].step if episode.alarms else len(episode)
+    scores = np.asarray(episode.scores)
+    # A pause leaves steps with no score, after which a guard starts afresh.
+    end = min([len(episode), *(alarm.step for alarm in episode.alarms), *np.flatnonzero(np.isnan(scores))])
     try:
         rule = rule_for(guard, trajectory)
     except InputError:
         return False
-    recorded = np.asarray(episode.scores)[:end]
+    recorded = scores[:end]
     again = rule.scorer.for_task(trajectory.task).score(trajectory)[:end]
     return np.allclose(again, recorded, SAME_SCORE, SAME_SCORE) and not (recorded > rule.threshold).any()
 

@@ -1,7 +1,7 @@
 """The scores that the study compares with the guard: the paper's, its baselines, and the user's own."""
 
+import bisect
 import copy
-import heapq
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -99,20 +99,12 @@ def prefix_means(values: Array) -> Array:
 
 def prefix_cvar(values: Array) -> Array:
     """The mean of the highest 5% of each prefix, rounded up to whole steps."""
-    # Two heaps. Python's give their least item first, so the rest are negated.
-    highest: list[float] = []
-    negated_rest: list[float] = []
-    total = 0.0
+    ascending: list[float] = []
     means = []
-    for count, value in enumerate(values.tolist(), start=1):
-        dropped = heapq.heappushpop(highest, value)
-        heapq.heappush(negated_rest, -dropped)
-        total += value - dropped
-        if len(highest) < math.ceil(count / CVAR_ONE_IN):
-            promoted = -heapq.heappop(negated_rest)
-            heapq.heappush(highest, promoted)
-            total += promoted
-        means.append(total / len(highest))
+    for value in values.tolist():
+        bisect.insort(ascending, value)
+        highest = ascending[-math.ceil(len(ascending) / CVAR_ONE_IN) :]
+        means.append(sum(highest) / len(highest))
     return np.array(means)
 
 

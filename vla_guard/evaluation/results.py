@@ -164,22 +164,12 @@ class RunResults(TypedDict):
     measures: Measures | None
 
 
-class CalibrationFacts(TypedDict):
-    false_alarms: float | None
-    successes: int
-    failures: int
-    suites: list[str]
-    model: str | None
-    date: str | None
-
-
 class GuardFacts(TypedDict):
     """`rules` counts the episodes that each of the guard's rules judged. `score` names the commonest."""
 
     name: str | None
-    score: str
+    score: str | None
     rules: dict[str, int]
-    calibration: CalibrationFacts | None
 
 
 class DataFacts(TypedDict):
@@ -199,7 +189,6 @@ class Results(TypedDict):
     stopping: str | None
     beats_timers: bool | None
     target_false_alarm_rate: float | None
-    false_alarm_chance: float | None
     drift: str | None
     date: str
     data: DataFacts

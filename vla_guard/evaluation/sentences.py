@@ -1,11 +1,14 @@
 """The figures in words. The terminal and the report both print these, so that they agree."""
 
+from scipy.stats import binom
+
 from vla_guard.core.wording import counted, some_of
 from vla_guard.evaluation.comparison import GUARD, Comparison
-from vla_guard.evaluation.drift import ONE_LOOK_LEVEL
+from vla_guard.evaluation.drift import ONE_LOOK_LEVEL, chance_of_false_alarms
 from vla_guard.evaluation.metrics import exact_interval
 from vla_guard.evaluation.results import Measures, Results, RunResults, RunTotals
 from vla_guard.evaluation.timers import TASK_TIMER, TIMER
+from vla_guard.guard import Guard
 
 # A smaller share would be printed as 0%.
 NOTICEABLE = 0.005
@@ -32,10 +35,14 @@ def describe_comparison(comparison: Comparison) -> str:
     )
 
 
-def describe_excess(guard: Measures, target: float, chance: float) -> str:
-    """False alarms above the `target` rate. `chance` is that of so many from a guard that meets it."""
+def describe_excess(guard: Measures, target: float, calibrated: Guard | None) -> str:
+    """Whether chance explains false alarms above the `target` rate. A study has no `calibrated` guard."""
     successes = guard["episodes"] - guard["failures"]
     alarms = round(guard["false_alarm_rate"] * successes)
+    chance = binom.sf(alarms - 1, successes, target)
+    if calibrated:
+        # One guard's true rate also depends on the luck of its calibration.
+        chance = chance_of_false_alarms(calibrated, alarms, successes)
     ruling = "which may well be chance" if chance >= ONE_LOOK_LEVEL else "by more than chance explains"
     return (
         f"Its false alarms ({alarms} of {counted(successes, 'success')}) are above the target of "

@@ -7,10 +7,9 @@ from pathlib import Path
 from vla_guard.core.provenance import ModelIdentity
 from vla_guard.episodes import Dataset, Episode
 from vla_guard.evaluation.metrics import measure
-from vla_guard.evaluation.results import DataFacts, GuardFacts, RunResults
+from vla_guard.evaluation.results import DataFacts, RunResults
 from vla_guard.evaluation.scored import ScoredEpisodes
 from vla_guard.evaluation.totals import run_totals
-from vla_guard.guard import Guard
 
 
 def by_run(episodes: list[Episode], scored: ScoredEpisodes | None) -> list[RunResults]:
@@ -38,21 +37,6 @@ def _source_names(episodes: list[Episode]) -> dict[Path | None, str]:
     return {source: path.relative_to(common).as_posix() for source, path in paths.items()}
 
 
-def guard_facts(guard: Guard, name: str | None, rules: dict[str, int]) -> GuardFacts:
-    facts = GuardFacts(name=name, score=next(iter(rules), guard.scorer.kind), rules=rules, calibration=None)
-    provenance = guard.provenance
-    if provenance:
-        facts["calibration"] = {
-            "false_alarms": provenance.false_alarms,
-            "successes": provenance.successes,
-            "failures": provenance.failures,
-            "suites": provenance.suites,
-            "model": _model_name(provenance.model) if provenance.model else None,
-            "date": provenance.date,
-        }
-    return facts
-
-
 def data_facts(dataset: Dataset) -> DataFacts:
     episodes = dataset.episodes
     return DataFacts(
@@ -60,12 +44,12 @@ def data_facts(dataset: Dataset) -> DataFacts:
         episodes=len(episodes),
         tasks=len({episode.key for episode in episodes}),
         suites=sorted({episode.suite for episode in episodes if episode.suite}),
-        models=sorted({_model_name(episode.model) for episode in episodes if episode.model}),
+        models=sorted({model_name(episode.model) for episode in episodes if episode.model}),
         chunk_steps=dataset.chunk_steps,
     )
 
 
-def _model_name(model: ModelIdentity) -> str:
+def model_name(model: ModelIdentity) -> str:
     """A folder's name says little, so it gets the name of the data that its actions are scaled by."""
     if model.checkpoint and model.on_hub:
         return model.checkpoint

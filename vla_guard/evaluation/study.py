@@ -10,12 +10,12 @@ from vla_guard.core.errors import InputError
 from vla_guard.core.wording import counted
 from vla_guard.episodes.dataset import Dataset
 from vla_guard.episodes.record import Episode, has_entropy
-from vla_guard.evaluation import published
 from vla_guard.evaluation.comparison import GUARD, Comparison, Findings
 from vla_guard.evaluation.cross_validation import can_calibrate, cross_validated, guard_on
 from vla_guard.evaluation.methods import TUNED, Method, study_methods
 from vla_guard.evaluation.paper import PaperStudy, transfer
 from vla_guard.evaluation.progress import Progress, tracked
+from vla_guard.evaluation.published import SUITES, suite_name
 from vla_guard.evaluation.results import PaperResults
 from vla_guard.evaluation.scored import ScoredEpisodes
 from vla_guard.evaluation.splits import (
@@ -36,13 +36,7 @@ NO_SUITE = "this data set"
 class Study:
     """Cross-validates every method on each suite, and repeats the paper's study there.
 
-    Attributes:
-        dataset: Says what the actions mean.
-        families: Its successes and failures that ran to their end whatever their score, each once.
-        rate: The false-alarm rate that every method is calibrated for.
-        seed: Fixes the folds and the tuning.
-        scores: The user's own.
-        progress: Told how far the study is.
+    `families` holds the episodes to measure on. The other fields are as for `evaluate`.
     """
 
     dataset: Dataset
@@ -57,8 +51,7 @@ class Study:
         self._findings = findings = Findings(target=self.rate)
         self._papers: list[PaperStudy] = []
         suites = self._large_enough_suites()
-        methods = study_methods(self.dataset, self.scores, self.seed)
-        methods = self._readable(methods, list(self.families))
+        methods = self._readable_methods()
         comparisons = [self._study(suite, members, methods) for suite, members in suites.items()]
         findings.overall = comparisons[0]
         if len(comparisons) > 1:
@@ -71,7 +64,7 @@ class Study:
     def _large_enough_suites(self) -> dict[str, list[Episode]]:
         by_suite = defaultdict(list)
         for episode in self.families:
-            by_suite[suite_of(episode) or NO_SUITE].append(episode)
+            by_suite[_suite_of(episode)].append(episode)
         too_small = [
             suite
             for suite, members in sorted(by_suite.items())
@@ -92,7 +85,6 @@ class Study:
         return {suite: by_suite[suite] for suite in sorted(by_suite) if suite not in too_small}
 
     def _study(self, suite: str, episodes: list[Episode], methods: dict[str, Method]) -> Comparison:
-        methods = self._readable(methods, episodes, suite)
         known_tasks = self._compare(
             f"{suite}, by method", episode_splits(episodes, self.families, self.seed), methods
         )
@@ -111,28 +103,16 @@ class Study:
         self._findings.suites.append(results)
         return known_tasks
 
-    def _readable(
-        self, methods: dict[str, Method], episodes: list[Episode], suite: str | None = None
-    ) -> dict[str, Method]:
-        """The methods that can read any of `episodes`, which are `suite`'s. Notes name the others."""
-        names_by_inputs = defaultdict(list)
-        for name, method in methods.items():
-            names_by_inputs[method.inputs].append(name)
-        readable = set()
-        for inputs, names in names_by_inputs.items():
-            count = sum(map(methods[names[0]].reads, episodes))
-            if count:
-                readable.update(names)
-            if not count:
-                self._findings.notes.append(
-                    f"{suite or 'The data'} has no {inputs}, so these are left out: {', '.join(names)}."
-                )
-            elif suite and count < len(episodes):
-                self._findings.notes.append(
-                    f"Only {count} of the {len(episodes)} episodes of {suite} have {inputs} at every step, "
-                    f"so these are measured on those alone: {', '.join(names)}."
-                )
-        return {name: method for name, method in methods.items() if name in readable}
+    def _readable_methods(self) -> dict[str, Method]:
+        """The methods that can read any of the episodes. A note names the others."""
+        methods = study_methods(self.dataset, self.scores, self.seed)
+        lacking = {
+            name: f"the data has no {method.inputs}"
+            for name, method in methods.items()
+            if not any(map(method.reads, self.families))
+        }
+        self._note_left_out("The study", lacking)
+        return {name: method for name, method in methods.items() if name not in lacking}
 
     def _compare(self, title: str, splits: list[Split], methods: dict[str, Method]) -> Comparison:
         guards = [
@@ -173,9 +153,9 @@ class Study:
             self._findings.notes.append(f"{table} has no row for {names}: {cause.rstrip('.')}.")
 
 
-def suite_of(episode: Episode) -> str | None:
-    """The episode's suite as the paper spells it. The model's statistics may name it where it is missing."""
+def _suite_of(episode: Episode) -> str:
+    """The episode's suite as the paper spells it. Each LIBERO checkpoint names its own in its statistics."""
     if episode.suite:
-        return published.suite_name(episode.suite)
-    from_model = published.suite_name(episode.model.unnorm_key) if episode.model else None
-    return from_model if from_model in published.SUITES else None
+        return suite_name(episode.suite)
+    from_model = suite_name(episode.model.unnorm_key) if episode.model else NO_SUITE
+    return from_model if from_model in SUITES else NO_SUITE

@@ -27,14 +27,7 @@ class Column(NamedTuple):
 
 
 class Table(NamedTuple):
-    """Rows of figures.
-
-    Attributes:
-        title: Also names its CSV file.
-        subject: The heading over the rows' names.
-        columns: The rest.
-        rows: Each row's name, and its figures by key. Any 95% intervals are under the key "intervals".
-    """
+    """Each row is a name, under the heading `subject`, and figures by key. The key "intervals" holds any."""
 
     title: str
     subject: str
