@@ -211,6 +211,12 @@ def test_an_episode_that_was_interfered_with_is_no_label(tmp_path, column):
     assert not read_episodes(tmp_path / "table.csv").unaided()
 
 
+def test_an_intervention_that_is_not_understood_is_never_read_as_none(tmp_path):
+    pyarrow.csv.write_csv(with_columns(intervention=["", "x"]), tmp_path / "table.csv")
+    with pytest.raises(InputError, match="row 3: intervention is 'x'"):
+        read_episodes(tmp_path / "table.csv")
+
+
 def test_signals_are_read_and_other_columns_are_not(tmp_path):
     table = with_columns(
         eef_x=1.0,

@@ -105,7 +105,7 @@ def corrected_run(folder, episodes=CORRECTED):
     count = itertools.count()
     with Recorder(folder, space=SO101, control_rate=30) as recorder:
         # Only a supervisor with an operator records who drove.
-        recorder.record_for(LeaderArmSupervisor(Guard.for_faults(SO101)))
+        recorder.record_for(LeaderArmSupervisor(Guard.for_faults(SO101), 30))
         for task, steps, end in episodes:
             recorder.start(task)
             log = recorder.supervisor.log

@@ -3,8 +3,8 @@ from functools import partial
 import numpy as np
 import pytest
 
-from tests.lerobot.saved import SO101, SO_NAMES, TASKS
-from vla_guard import LIBERO, Guard, InputError, Recorder, read_episodes
+from tests.lerobot.saved import SO101, SO_NAMES, TASKS, so101
+from vla_guard import LIBERO, Guard, InputError, Recorder, calibrate, read_episodes
 from vla_guard.episodes import Outcome
 from vla_guard.integrations.leader_arm import LeaderArmSupervisor, space_for_robot
 from vla_guard.scoring import TimerScorer
@@ -14,7 +14,7 @@ MEASURED = {"joints": POSE}
 
 
 def recorded(guard, folder):
-    supervisor, recorder = LeaderArmSupervisor(guard), Recorder(folder, guard=guard)
+    supervisor, recorder = LeaderArmSupervisor(guard, 30), Recorder(folder, guard=guard)
     recorder.record_for(supervisor)
     return supervisor, recorder
 
@@ -61,11 +61,19 @@ def test_with_no_guard_a_nan_still_pauses_and_only_untouched_attempts_are_labels
 
 
 def test_a_correction_is_recorded_as_it_was_sent_whatever_range_was_declared():
-    supervisor = LeaderArmSupervisor(Guard.for_faults(SO101.replace(grippers={"gripper.pos": (1, 0)})))
+    supervisor = LeaderArmSupervisor(Guard.for_faults(SO101.replace(grippers={"gripper.pos": (1, 0)})), 30)
     attempt(supervisor, 0)
     for grip in (90, 60, 20):
         supervisor.correct(np.append(POSE[:5], grip), MEASURED)
     assert supervisor.end().actions[:, 5].tolist() == [90, 60, 20]
+
+
+def test_a_guard_for_another_control_rate_is_refused(tmp_path):
+    guard = calibrate(
+        read_episodes(so101(tmp_path, 6, fps=10), outcomes="success"), 0.2, method="timer"
+    ).guard
+    with pytest.raises(InputError, match="at 10 steps a second, not 30"):
+        LeaderArmSupervisor(guard, 30)
 
 
 def test_the_space_must_fit_the_robot():

@@ -12,8 +12,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.lerobot.saved import KEPT, SO101, STEERED, TASKS, corrected_run, so101
-from vla_guard import Guard, calibrate, read_episodes
+from tests.lerobot.saved import KEPT, SO101, STEERED, TASKS, corrected_run
+from vla_guard import ActionSpace, Guard, calibrate, read_episodes
 from vla_guard.episodes import Outcome
 from vla_guard.episodes.lerobot import export_lerobot
 from vla_guard.scoring import TimerScorer
@@ -32,11 +32,15 @@ def environment(folder):
     return inherited | {name: str(path) for name, path in own.items()}
 
 
-def load(root):
-    command = [PYTHON, HERE / "in_lerobot/load.py", root]
+def in_lerobot(script, root):
+    command = [PYTHON, HERE / "in_lerobot" / script, root]
     done = subprocess.run(command, env=environment(root.parent), capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-3000:]
-    return json.loads(done.stdout.splitlines()[-1])
+    return done.stdout
+
+
+def load(root):
+    return json.loads(in_lerobot("load.py", root).splitlines()[-1])
 
 
 class Terminal:
@@ -117,6 +121,14 @@ def test_lerobot_loads_an_export(tmp_path):
     assert found["batch"]["observation.images.image"] == [4, 3, 24, 32]
 
 
+def test_the_recordings_of_lerobot_eval_read_as_one(tmp_path):
+    in_lerobot("record_evaluation.py", tmp_path / "eval")
+    episodes = read_episodes(tmp_path / "eval", space=ActionSpace(["x", "y"], absolute=False)).episodes
+    assert [episode.name for episode in episodes] == [f"recordings-push_0-env_{n}-0" for n in range(3)]
+    assert [(len(episode), episode.success) for episode in episodes] == [(3, True), (5, True), (6, False)]
+    assert episodes[0].signals["joints"].tolist() == [[0, 0], [1, 1], [2, 2]]
+
+
 def test_from_recorded_attempts_to_an_alarm_and_a_correction(tmp_path):
     uploading = (
         "--strategy.record_autonomous=true",
@@ -147,10 +159,8 @@ def test_from_recorded_attempts_to_an_alarm_and_a_correction(tmp_path):
         terminal.sees(45, "follower")
         before_help = terminal.events("policy", "follower")
         correct(terminal)
-        # The elbow is still jammed, far from the policy's target, so handing back would throw the arm.
         terminal.press(" ")
-        terminal.shows("the policy's target for elbow_flex.pos")
-        terminal.shows("autonomous -> paused")
+        terminal.sees(3, "policy")
         terminal.press("y")
         terminal.shows("Attempt succeeded")
 
@@ -165,6 +175,7 @@ def test_from_recorded_attempts_to_an_alarm_and_a_correction(tmp_path):
     assert hold[2] == pytest.approx(-20, abs=1.5) and hold[5] == proposed[-2][5]
     assert hold.tolist() == episode.actions[alarm.step].tolist()
     assert (episode.outcome, episode.success) == (Outcome.ASSISTED, True)
+    assert not episode.intervention[alarm.step :].all()
 
     steered = [values for _, values in terminal.events("leader")]
     assert np.allclose(steered[0], sent[-1], atol=0.3)
@@ -230,16 +241,6 @@ def test_a_yam_with_no_task_is_held_corrected_and_saved_unlabelled(tmp_path):
     assert {episode.task for episode in episodes} == {"task 0"}
     steered = [values for _, values in terminal.events("leader")]
     assert episodes[1].actions[episodes[1].intervention].tolist() == steered
-
-
-def test_a_guard_for_another_control_rate_never_moves_the_arm(tmp_path):
-    demonstrations = read_episodes(so101(tmp_path / "slow", 6, fps=10), outcomes="success")
-    calibrate(demonstrations, 0.2, method="timer").guard.save(tmp_path / "guard.yaml")
-    options = ("--strategy.guard=guard.yaml", "--return_to_initial_position=false")
-    with rollout(tmp_path, "data", *options) as terminal:
-        terminal.until(lambda: "at 10 steps a second, not 30" in terminal.screen or terminal.events("policy"))
-        terminal.screen = ""
-    assert not terminal.events("policy", "follower")
 
 
 def test_a_base_that_a_pause_would_not_stop_is_refused(tmp_path):

@@ -97,21 +97,21 @@ def _ranks(values: Array) -> Array:
 
 
 def _yes_or_no(columns: Columns, rows: SortedRows, name: str) -> Array:
-    """For each sorted row: 1, 0 or _NEITHER."""
+    """For each sorted row: 1, 0, or _NEITHER for an empty cell. Any other text is refused."""
     if name not in columns.values:
         return np.full(len(rows.order), _NEITHER, dtype=np.int8)
-    meanings = np.array([YES_OR_NO.get(label.lower(), _NEITHER) for label in columns.labels[name]], np.int8)
-    return meanings[columns.values[name][rows.order]]
+    texts = [label.lower() for label in columns.labels[name]]
+    cells = columns.values[name][rows.order]
+    rows.refuse(
+        np.array([text not in (*YES_OR_NO, "", "nan") for text in texts])[cells],
+        lambda at: f"{name} is {columns.text(name, rows.order[at])!r}, not 1, 0, true or false",
+    )
+    return np.array([YES_OR_NO.get(text, _NEITHER) for text in texts], np.int8)[cells]
 
 
 def _read_success(columns: Columns, rows: SortedRows) -> Array:
     """For each sorted row: 1, 0, or _NEITHER where its episode is unlabelled."""
     success = _yes_or_no(columns, rows, "success")
-    filled = columns.values["success"][rows.order] > 0 if "success" in columns.values else False
-    rows.refuse(
-        (success == _NEITHER) & filled,
-        lambda at: f"success is {columns.text('success', rows.order[at])!r}, not 1, 0, true or false",
-    )
     changes = rows.continues & (np.diff(success, prepend=0) != 0)
     rows.refuse(
         changes, lambda at: "success changes within the episode; every row must give its final outcome"

@@ -33,9 +33,12 @@ class LeaderArmSupervisor(Supervisor):
 
     Args:
         guard: With an action space of targets.
+        control_rate: The policy's steps a second. A guard that was calibrated at another is refused.
     """
 
-    def __init__(self, guard: Guard) -> None:
+    def __init__(self, guard: Guard, control_rate: float) -> None:
+        if guard.provenance:
+            guard.provenance.check_rate(control_rate)
         self._leader = _LeaderArm()
         super().__init__(guard, self._leader)
 

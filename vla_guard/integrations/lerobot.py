@@ -154,13 +154,11 @@ class GuardedDAgger(DAggerStrategy):
         self._observation = robot.get_observation()
 
         guard = self.config.load_guard()
-        if guard.provenance:
-            guard.provenance.check_rate(cfg.fps)
         given = as_space(self.config.space) or guard.space
         space = space_for_robot(robot.robot_type, self._keys, self._state_keys, self._pose(), given)
         guard.declare_space(space)
         self._feedback = str(space.feedback)
-        self._supervisor = LeaderArmSupervisor(guard)
+        self._supervisor = LeaderArmSupervisor(guard, cfg.fps)
         if self.config.record:
             self._recorder = Recorder(self.config.record, space=space, guard=guard, control_rate=cfg.fps)
             self._recorder.record_for(self._supervisor)
