@@ -108,13 +108,14 @@ def test_a_table_with_no_labels_is_labelled_by_name(tmp_path):
 def test_the_commands_count_unlabelled_episodes_and_take_their_labels(cli, tmp_path):
     episodes = make_dataset(32).episodes
     record(tmp_path / "run", [None] * 32, episodes)
-    for command in (["calibrate", "--out", "guard.yaml"],):
-        said = cli(*command, "run").err
+    for command in (["calibrate", "--out", "guard.yaml"], ["evaluate"]):
+        refused = cli(*command, "run")
+        said = " ".join((refused.out + refused.err).split())
         assert "32 unlabelled episodes" in said and "--outcomes" in said
 
     marks = [f"{number},{episode.success}" for number, episode in enumerate(episodes[:30])]
     (tmp_path / "marks.csv").write_text("\n".join(["episode,success", *marks]))
-    for command in (["calibrate", "--method", "timer", "--out"],):
+    for command in (["calibrate", "--method", "timer", "--out"], ["evaluate", "--guard"]):
         done = cli(*command, "guard.yaml", "run", "--outcomes", "marks.csv", "--json")
         assert done.status == 0 and "2 unlabelled episodes: 000030, 000031" in done.err + json.dumps(
             done.json

@@ -7,6 +7,7 @@ this module registers the strategy, and needs LeRobot 0.7.
 import logging
 import math
 import pkgutil
+import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -173,7 +174,10 @@ class GuardedDAgger(DAggerStrategy):
         try:
             if self._recorder:
                 if self._supervisor.has_record:
-                    self._supervisor.end(self._marked_success)
+                    # LeRobot calls this from a `finally`, so an error that ended its loop is still in flight.
+                    error = sys.exc_info()[1]
+                    crash = f"The loop raised {error!r}." if isinstance(error, Exception) else None
+                    self._supervisor.end(self._marked_success, error=crash)
                 self._recorder.close()
         finally:
             super().teardown(ctx)
