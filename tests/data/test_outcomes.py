@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from scripts.synthetic import make_dataset, write_csv
-from vla_guard import InputError, Recorder, read_episodes
+from vla_guard import InputError, Recorder, calibrate, evaluate, read_episodes
 
 
 def record(folder, labels, episodes=None):
@@ -120,3 +120,12 @@ def test_the_commands_count_unlabelled_episodes_and_take_their_labels(cli, tmp_p
         assert done.status == 0 and "2 unlabelled episodes: 000030, 000031" in done.err + json.dumps(
             done.json
         )
+
+
+def test_calibrate_and_evaluate_take_outcomes_in_python(tmp_path):
+    run = record(tmp_path, [None] * 8)
+    guard = calibrate(run, 0.2, method="timer", outcomes="failed=3,7").guard
+    assert (guard.provenance.successes, guard.provenance.failures) == (6, 2)
+    results = evaluate(read_episodes(run), guard, outcomes="failed=3,7").results
+    assert (results["episodes"], results["failures"]) == (8, 2)
+    assert "unlabelled" not in " ".join(results["notes"])

@@ -66,7 +66,7 @@ def test_an_unlabelled_episode_is_exported_as_neither_a_success_nor_a_failure(cl
     assert "next.success" not in pq.read_table(tmp_path / "all/data").column_names
     assert [episode.success for episode in read_episodes(tmp_path / "all").episodes] == [True, None]
     successes = export_lerobot(run, tmp_path / "successes", successes_only=True)
-    assert successes.episodes == 1 and "1 episode with no label" in successes.notes[0]
+    assert successes.episodes == 1 and "Unlabelled episodes left out: 1" in successes.notes[0]
     assert cli("export", "run", "--out", "labelled", "--outcomes", "failed=1").status == 0
     assert pq.read_table(tmp_path / "labelled/data")["next.success"].to_pylist() == [
         False,
@@ -100,7 +100,7 @@ def test_the_steps_of_a_chunk_share_its_frame(tmp_path):
     with pytest.raises(InputError, match="no successful episode"):
         export_lerobot(tmp_path / "run", tmp_path / "out", fps=10, successes_only=True)
     export = export_lerobot(tmp_path / "run", tmp_path / "out", fps=10)
-    assert export.notes == ["The frame before is repeated at 4 steps with none."]
+    assert export.notes == ["Steps that repeat the frame before, having none: 4."]
     (episode,) = read_episodes(tmp_path / "out", space="libero").labelled()
     assert brightness(tmp_path / "out") == episode.position[:, 0].tolist() == [0, 0, 0, 1, 1, 1]
     assert set(episode.signals["gripper_width"].flat) == {0.0625}

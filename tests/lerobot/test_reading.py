@@ -210,11 +210,13 @@ def test_of_several_forms_of_action_the_space_picks_one(tmp_path):
     assert np.array_equal(data.episodes[0].actions, whole["action"])
 
 
-def test_a_chunk_saved_with_each_frame_is_read_as_its_first_action(tmp_path):
+def test_of_a_chunk_saved_with_each_frame_the_space_picks_the_first_action(tmp_path):
     saved = targets(0, 6, [5])
     ahead = np.minimum(np.arange(STEPS)[:, None] + np.arange(50), STEPS - 1)
     root = save(tmp_path, [saved | {"action": saved["action"][ahead]}], SO_NAMES, robot="so101")
-    assert np.array_equal(read(root).episodes[0].actions, saved["action"])
+    assert "whole chunks" in question(root)
+    first = ActionSpace([f"axis {index}" for index in range(6)], absolute=True)
+    assert np.array_equal(read(root, space=first).episodes[0].actions, saved["action"])
 
 
 def test_a_declared_gripper_is_taken_as_it_is(tmp_path):

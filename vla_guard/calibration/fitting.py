@@ -17,6 +17,7 @@ from vla_guard.calibration.weights import Weights, starting_weights
 from vla_guard.core.errors import InputError
 from vla_guard.core.space_file import SpaceLike
 from vla_guard.episodes import Data, Dataset, as_dataset
+from vla_guard.episodes.outcomes import Outcomes
 from vla_guard.guard import Guard
 from vla_guard.scoring import Scorer, TimerScorer
 from vla_guard.scoring.kinds import BUILT_IN, OwnScores
@@ -52,6 +53,7 @@ def calibrate(
     config: str | Path | None = None,
     seed: int = 0,
     space: SpaceLike | None = None,
+    outcomes: Outcomes | None = None,
     scores: OwnScores = (),
     demonstrations: Data | None = None,
     chunk_steps: int | None = None,
@@ -67,6 +69,7 @@ def calibrate(
         config: Fixes the paper's parameters: a file, or a suite's name for its Table A1 settings.
         seed: Fixes the splits and the search.
         space: What the actions mean, if the data does not say.
+        outcomes: Labels for unlabelled episodes, as for `read_episodes`.
         scores: Your own. Each is fitted, bounded and listed, and "auto" takes one that clearly saves more.
         demonstrations: A person's episodes of the same tasks. They teach the routes and set no threshold.
         chunk_steps: For a policy that answers in chunks, how many actions of each were executed. Runs that
@@ -78,7 +81,7 @@ def calibrate(
     """
     own = _instances(scores)
     _check_options(method, config, own, demonstrations)
-    dataset = _in_chunks(as_dataset(data, space), chunk_steps)
+    dataset = _in_chunks(as_dataset(data, space, outcomes), chunk_steps)
     records = Records.of(dataset)
     if not records.fair_successes.any():
         count = records.left_alone.sum() + records.repeats

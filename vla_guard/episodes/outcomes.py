@@ -69,13 +69,14 @@ def with_outcomes(data: Dataset, outcomes: Outcomes | None) -> Dataset:
             kept.append(episode.name)
         episodes.append(episode)
 
-    notes = []
+    # An earlier note on unlabelled episodes would no longer be true.
+    notes = [note for note in data.notes if not note.endswith(HOW_TO_LABEL)]
     if changed:
         notes.append(f"The outcomes given overrule what was recorded of: {some_of(changed)}.")
     if kept:
         recorded = "failure" if rest else "success"
         notes.append(f"The data records {counted(len(kept), recorded)}, kept as such: {some_of(kept)}.")
-    return replace(data, episodes=episodes, notes=data.notes + notes)
+    return replace(data, episodes=episodes, notes=notes)
 
 
 def with_own_outcomes(data: Dataset, file: Path) -> Dataset:

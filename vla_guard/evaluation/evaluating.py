@@ -14,6 +14,7 @@ from vla_guard.core.space_file import SpaceLike
 from vla_guard.core.wording import some_of
 from vla_guard.episodes import Data, Dataset, Episode, Outcome, as_dataset
 from vla_guard.episodes.matching import match_guard
+from vla_guard.episodes.outcomes import Outcomes
 from vla_guard.episodes.record import settle_left_alone
 from vla_guard.episodes.run_folder import GUARD_FILE
 from vla_guard.evaluation import sentences
@@ -102,6 +103,7 @@ def evaluate(
     *,
     seed: int = 0,
     space: SpaceLike | None = None,
+    outcomes: Outcomes | None = None,
     scores: OwnScores = (),
     chunk_steps: int | None = None,
     study: bool = False,
@@ -118,6 +120,7 @@ def evaluate(
         false_alarms: The share of successes that the study lets alarm, 0.05 by default. It implies `study`.
         seed: Fixes the study's folds and tuning.
         space: What the actions mean, for data that does not say.
+        outcomes: Labels for unlabelled episodes, as for `read_episodes`.
         scores: Your own. The study fits each inside every fold, and a guard's file may need their classes.
         chunk_steps: For a policy that answers in chunks, how many actions of each were executed.
             Only the study of a table needs it, since runs and guards record it.
@@ -133,7 +136,7 @@ def evaluate(
     """
     if guard is not None and study:
         raise InputError("The study calibrates guards of its own. Ask for it or give a guard, not both.")
-    dataset = _prepared(as_dataset(data, space), suite, chunk_steps)
+    dataset = _prepared(as_dataset(data, space, outcomes), suite, chunk_steps)
     if isinstance(guard, Guard):
         return _of_guard(dataset, guard, name=None)
     if guard is not None:

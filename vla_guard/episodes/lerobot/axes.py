@@ -54,9 +54,8 @@ def read_axes(pattern: re.Pattern[str], info: Info, episodes: Sequence[Frames]) 
         sizes = sorted({table.shape[1] for table in rows})
         if len(sizes) > 1:
             raise InputError(f"The column {column} does not have the same size in every episode: {sizes}.")
-        size = _first_of_chunk(rows) if pattern is ACTION_COLUMN else sizes[0]
-        names += _name_axes(info.axis_names(column, size), parts[column], size)
-        tables.append([table[:, :size] for table in rows])
+        names += _name_axes(info.axis_names(column, sizes[0]), parts[column], sizes[0])
+        tables.append(rows)
     return Axes(names, [np.hstack(columns) for columns in zip(*tables)])
 
 
@@ -68,18 +67,3 @@ def _name_axes(given: list[str] | None, part: str | None, size: int) -> list[str
     if part is None:
         return given or [f"axis {index}" for index in range(size)]
     return [part] if size == 1 else [f"{part}.{name}" for name in given or range(size)]
-
-
-def _first_of_chunk(episodes: list[Array]) -> int:
-    """The size of one action. Some recorders save with each frame the actions of the next frames too.
-
-    Each frame then repeats the one before it exactly, shifted by one action.
-    """
-    rows = max(episodes, key=len)
-    width = rows.shape[1]
-    if len(rows) < 3 or not np.ptp(rows, axis=0).any():
-        return width
-    for size in range(1, width // 2 + 1):
-        if width % size == 0 and np.array_equal(rows[:-1, size:], rows[1:, :-size]):
-            return size
-    return width

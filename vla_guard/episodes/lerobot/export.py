@@ -14,7 +14,6 @@ from vla_guard.core.actions import Array
 from vla_guard.core.errors import InputError
 from vla_guard.core.space import ActionSpace
 from vla_guard.core.step import ARM_STATE
-from vla_guard.core.wording import counted
 from vla_guard.episodes.episode_file import read_episode
 from vla_guard.episodes.lerobot.metadata import OUTCOMES_FILE, SPACE_FILE
 from vla_guard.episodes.lerobot.writer import DatasetWriter
@@ -32,14 +31,6 @@ from vla_guard.episodes.signal_columns import columns_for
 from vla_guard.scoring.scorer import positive
 
 _STATE = "observation.state"
-# Keys of the counts that become notes: what is counted, and the note around its number.
-_CRASHED = ("episode", "Left out {} that crashed.")
-_NO_LABEL = ("episode", "Left out {} with no label. --outcomes gives labels.")
-_NO_FRAMES = ("episode", "Left out {} with no frames.")
-_WAITED = ("step", "Left out {} in which the arm waited.")
-_OLD_FRAME = ("step", "The frame before is repeated at {} with none.")
-_OLD_STATE = ("step", "The state before is repeated at {} with none.")
-Counts = Counter[tuple[str, str]]
 
 
 class Export(NamedTuple):
@@ -90,12 +81,12 @@ def export_lerobot(
         raise InputError(f"{run} did not record its control rate. Give its steps a second with --fps.")
     left_alone = dict(zip(data.episodes, settle_left_alone(data.episodes)))
 
-    counts = Counts()
+    counts = Counter[str]()
     chosen = _choose(data.episodes, corrections_only, successes_only, counts)
     with_frames = [episode for episode in chosen if "frame" in pq.read_schema(_file(run, episode)).names]
-    counts[_NO_FRAMES] = len(chosen) - len(with_frames or chosen)
+    counts["Episodes left out for having no frames"] = len(chosen) - len(with_frames or chosen)
     episodes = with_frames or chosen
-    unlabelled = sum(episode.success is None for episode in episodes)
+    unlabelled = any(episode.success is None for episode in episodes)
     any_retry = not corrections_only and any(_flags(e, e.retrying).any() for e in episodes)
     state = _state_signals(episodes)
     names = {"action": data.action_space.names, _STATE: _state_names(episodes[0], state, data.action_space)}
@@ -118,7 +109,7 @@ def export_lerobot(
                     columns["next.success"] = columns["next.done"] & bool(episode.success)
                 writer.add(episode.task, columns, pictures)
                 labels.append(Label(episode.success, episode.outcome, left_alone[episode]))
-            counts[_WAITED] += int(_flags(episode, episode.waiting).sum())
+            counts["Steps left out because the arm waited"] += int(_flags(episode, episode.waiting).sum())
         writer.finish()
         write_labels(root / OUTCOMES_FILE, labels)
         if data.space:
@@ -127,11 +118,9 @@ def export_lerobot(
             )
         root.replace(out)
 
-    notes = [note.format(counted(count, noun)) for (noun, note), count in counts.items() if count]
+    notes = [f"{what}: {count:,}." for what, count in counts.items() if count]
     if unlabelled:
-        notes.append(
-            f"With {counted(unlabelled, 'episode')} unlabelled, there is no next.success. Try --outcomes."
-        )
+        notes.append("Some episodes are unlabelled, so there is no next.success. Label them with --outcomes.")
     if not with_frames:
         notes.append("The run has no frames. Record them with --frames, or with image= in a Recorder.")
     if not state:
@@ -144,23 +133,19 @@ def _file(run: Path, episode: Episode) -> Path:
 
 
 def _choose(
-    episodes: list[Episode], corrections_only: bool, successes_only: bool, counts: Counts
+    episodes: list[Episode], corrections_only: bool, successes_only: bool, counts: Counter[str]
 ) -> list[Episode]:
     """The episodes that have something to export."""
     finished = [episode for episode in episodes if episode.outcome is not Outcome.CRASHED]
-    counts[_CRASHED] = len(episodes) - len(finished)
-    if successes_only:
-        counts[_NO_LABEL] = sum(episode.success is None for episode in finished)
+    counts["Crashed episodes left out"] = len(episodes) - len(finished)
+    unlabelled = sum(episode.success is None for episode in finished) if successes_only else 0
+    counts["Unlabelled episodes left out"] = unlabelled
     wanted = [episode for episode in finished if episode.success or not successes_only]
     chosen = [episode for episode in wanted if _stretches(episode, corrections_only)]
     if not chosen:
         kind = "successful" if successes_only else "finished"
         steered = " in which a person steered" if corrections_only else ""
-        advice = (
-            f" Label its {counted(counts[_NO_LABEL], 'unlabelled episode')} with --outcomes."
-            if counts[_NO_LABEL]
-            else ""
-        )
+        advice = " Label its episodes with --outcomes." if unlabelled else ""
         raise InputError(f"The run has no {kind} episode{steered}, so there is nothing to export.{advice}")
     return chosen
 
@@ -204,24 +189,24 @@ def _state_names(episode: Episode, signals: list[str], space: ActionSpace) -> li
     return [name for signal, size in sizes.items() for name in columns_for(signal, size)]
 
 
-def _columns(episode: Episode, steps: Array, state: list[str], counts: Counts) -> dict[str, Array]:
+def _columns(episode: Episode, steps: Array, state: list[str], counts: Counter[str]) -> dict[str, Array]:
     """The columns that every export has, for these steps of an episode."""
     columns: dict[str, Array] = {"action": episode.actions[steps].astype(np.float32)}
     if state:
         rows = np.hstack([episode.signals[name] for name in state])
         latest = _latest(np.isfinite(rows).all(axis=1))[steps]
-        counts[_OLD_STATE] += int(sum(latest != steps))
+        counts["Steps that repeat the state before, having none"] += int(sum(latest != steps))
         columns[_STATE] = rows[latest].astype(np.float32)
     columns["intervention"] = _steered(episode)[steps]
     columns["next.done"] = steps == steps[-1]
     return columns
 
 
-def _pictures(frames: list[bytes], steps: Array, episode: Episode, counts: Counts) -> list[bytes]:
+def _pictures(frames: list[bytes], steps: Array, episode: Episode, counts: Counter[str]) -> list[bytes]:
     latest = _latest(np.array([bool(frame) for frame in frames]))[steps]
     if not frames[latest[0]]:
         raise InputError(f"The episode {episode.name} has no frame until after its step {steps[0]}.")
-    counts[_OLD_FRAME] += int(sum(latest != steps))
+    counts["Steps that repeat the frame before, having none"] += int(sum(latest != steps))
     return [frames[step] for step in latest]
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from vla_guard.core.actions import Array
 from vla_guard.core.errors import InputError
-from vla_guard.core.space import MAX_DOF, ActionSpace
+from vla_guard.core.space import ActionSpace
 from vla_guard.core.space_file import as_space, how_to_declare
 from vla_guard.core.step import LARGEST_VALUE, Signals
 from vla_guard.core.wording import counted
@@ -137,8 +137,6 @@ def _read_actions(root: Path, info: Info, episodes: dict[int, Frames]) -> Axes:
     actions = read_axes(ACTION_COLUMN, info, list(episodes.values()))
     if actions is None:
         raise InputError(f"{root} has no numbers in a column action, actions or action.NAME.")
-    if len(actions.names) > MAX_DOF:
-        raise InputError(f"The actions of {root} have {len(actions.names)} axes. The limit is {MAX_DOF}.")
     for index, rows in zip(episodes, actions.episodes):
         usable = _is_usable(rows)
         if not usable.all():
@@ -161,7 +159,8 @@ def _settled_space(root: Path, info: Info, actions: Axes, states: Axes | None) -
     lines = [
         f"{root} does not say what its actions mean. Its axes run:",
         *(f"  {name!r}: {low:.4g} to {high:.4g}" for name, low, high in ranges),
-        f"A space file is also found as {SPACE_FILE} in the data set.",
+        "Name only the axes that were sent to the arm, if it holds several forms of action or whole chunks.",
+        f"The file below is also found as {SPACE_FILE} in the data set.",
         how_to_declare(actions.names),
     ]
     raise InputError("\n".join(lines))

@@ -15,11 +15,13 @@ from PIL import Image
 from vla_guard.core.actions import Array
 from vla_guard.core.errors import InputError
 from vla_guard.episodes.lerobot.metadata import INFO_FILE
-from vla_guard.episodes.lerobot.statistics import describe, sample_pixels
 
 DATA_PATH = "data/chunk-{chunk_index:03d}/file-{file_index:03d}.parquet"
 # LeRobot's own defaults.
 FILES_PER_CHUNK, DATA_FILE_MB, VIDEO_FILE_MB = 1000, 100, 200
+QUANTILES = {"q01": 0.01, "q10": 0.1, "q50": 0.5, "q90": 0.9, "q99": 0.99}
+# An episode's colours are estimated from this many frames, and this many pixels along each side.
+SAMPLED_FRAMES, SAMPLED_SIDE = 8, 24
 _IMAGE = pa.struct([("bytes", pa.binary()), ("path", pa.string())])
 # LeRobot reads the tasks with pandas, and takes the instructions from the table's index.
 _TASKS_AS_INDEX = {
@@ -73,7 +75,7 @@ class DatasetWriter:
         if pictures:
             self._declare(self._camera, "image", _picture_shape(pictures), ["height", "width", "channels"])
             arrays[self._camera] = pa.array([{"bytes": picture} for picture in pictures], _IMAGE)
-            samples[self._camera] = sample_pixels(pictures)
+            samples[self._camera] = _sample_pixels(pictures)
         for name, values in {**columns, **counters}.items():
             rows = samples[name] = values.reshape(length, -1)
             size = rows.shape[1]
@@ -98,7 +100,7 @@ class DatasetWriter:
         tasks_table = pa.table(tasks, metadata={"pandas": json.dumps(_TASKS_AS_INDEX)})
         pq.write_table(tasks_table, self._path("meta/tasks.parquet"))
         statistics = {
-            name: describe(np.concatenate(samples), self.frames, name == self._camera)
+            name: _statistics(np.concatenate(samples), self.frames, name == self._camera)
             for name, samples in self._samples.items()
         }
         info = {
@@ -140,7 +142,7 @@ class DatasetWriter:
         }
         for name, values in samples.items():
             self._samples[name].append(values)
-            figures = describe(values, length, name == self._camera)
+            figures = _statistics(values, length, name == self._camera)
             entry |= {f"stats/{name}/{figure}": value for figure, value in figures.items()}
         self._listing.append(entry)
 
@@ -168,3 +170,28 @@ def _picture_shape(pictures: Sequence[bytes]) -> list[int]:
         raise InputError(f"The frames of one episode have different sizes: {sorted(sizes)}.")
     ((width, height),) = sizes
     return [height, width, 3]
+
+
+def _statistics(values: Array, count: int, is_image: bool = False) -> dict[str, Any]:
+    """What LeRobot normalises by: the figures of `values`, shape (rows, size), for `count` frames."""
+    values = values.astype(np.float64)
+    figures = {
+        "min": values.min(axis=0),
+        "max": values.max(axis=0),
+        "mean": values.mean(axis=0),
+        "std": values.std(axis=0),
+        **dict(zip(QUANTILES, np.quantile(values, list(QUANTILES.values()), axis=0))),
+    }
+    # A picture's are for each channel, from 0 to 1, and broadcast over (channel, height, width).
+    if is_image:
+        figures = {name: figure.reshape(-1, 1, 1) / 255 for name, figure in figures.items()}
+    return {name: figure.tolist() for name, figure in figures.items()} | {"count": [count]}
+
+
+def _sample_pixels(frames: Sequence[bytes]) -> Array:
+    """Pixels from all over these JPEG frames, as bytes of shape (pixels, 3)."""
+    pixels = []
+    for index in np.unique(np.linspace(0, len(frames) - 1, SAMPLED_FRAMES).astype(int)):
+        image = Image.open(io.BytesIO(frames[index])).convert("RGB")
+        pixels.append(np.asarray(image.resize((SAMPLED_SIDE, SAMPLED_SIDE), Image.Resampling.NEAREST)))
+    return np.concatenate(pixels).reshape(-1, 3)
