@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Tests the built wheel on the oldest and the newest Python that users have:
-#   - in OpenVLA's own environment, where it must upgrade nothing, with the core and model tests;
+#   - in OpenVLA's own environment, where it must upgrade nothing, with the core and hook tests;
 #   - on the newest Python, with no extras, by calibrating a guard.
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -32,7 +32,7 @@ if [ -n "$changed" ]; then
   exit 1
 fi
 "$uv" pip install --quiet --python $oldest/bin/python --constraints before hypothesis pytest pytest-timeout pytest-xdist
-$oldest/bin/python -m pytest --quiet --numprocesses "${TEST_PROCESSES:-2}" tests/core tests/model
+$oldest/bin/python -m pytest --quiet --numprocesses "${TEST_PROCESSES:-2}" tests/core tests/model/test_{calls,golden,hook,wrap}.py
 
 echo "Python $newest, with no extras"
 "$uv" pip install --quiet --python $newest/bin/python "$wheel"

@@ -2,12 +2,15 @@
 
 import json
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from vla_guard import InputError, read_episodes, replay, run
 from vla_guard.episodes import Dataset, Scene
+from vla_guard.rollout import Job, Plan
+from vla_guard.rollout.mujoco_setup import with_recorded_adapter
 from vla_guard.sim import SensorRequest, mujoco_adapter, open_simulator
 from vla_guard.sim.mujoco_adapter import SETTINGS, default_settings, settings_to_match
 
@@ -40,10 +43,10 @@ def test_a_setting_from_a_later_version_is_refused():
 
 
 def test_libero_object_is_as_bright_as_on_3_3_2(libero_assets):
-    simulator = open_simulator("libero_object", SensorRequest(image=False, view=True))
+    simulator = open_simulator("libero_object", SensorRequest())
     _, observation = simulator.reset(Scene("libero_object", 0, 0, 0))
     simulator.close()
-    assert observation.view.mean() == pytest.approx(139.5, abs=0.5)
+    assert observation.image.mean() == pytest.approx(136.67, abs=0.1)
 
 
 def test_a_replay_uses_the_recordings_settings(tmp_path):
@@ -55,6 +58,15 @@ def test_a_replay_uses_the_recordings_settings(tmp_path):
     np.testing.assert_array_equal(replayed.position, recorded.position)
     assert not np.array_equal(adapted.position, recorded.position)
     assert json.loads((tmp_path / "replay/run.json").read_text())["settings"]["adapter"] == []
+
+
+def test_a_table_keeps_plain_physics_and_episodes_just_played_keep_the_defaults():
+    def settings_for(source):
+        job = Job("one", Scene("demo", 0, 0, 0), SimpleNamespace(source=source))
+        return with_recorded_adapter(Plan(), [job]).adapter
+
+    assert settings_for(Path("episodes.csv")) == ("linear_textures",)
+    assert settings_for(None) == default_settings() == ALL
 
 
 def test_recordings_from_different_simulators_are_not_replayed_together(tmp_path):

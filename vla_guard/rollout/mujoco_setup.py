@@ -1,13 +1,14 @@
 """Which MuJoCo a run is played on, and what that means for resuming and replaying it."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 from vla_guard.core.errors import InputError
 from vla_guard.core.versions import installed
-from vla_guard.episodes.record import Episode
 from vla_guard.episodes.run_folder import RUN_FILE, read_record
+from vla_guard.rollout.plan import Job, Plan
 from vla_guard.sim.mujoco_adapter import BASELINE, default_settings, settings_to_match
 
 
@@ -48,13 +49,22 @@ def check_resumable(folder: Path, begun_on: MujocoSetup, now: MujocoSetup) -> No
         )
 
 
-def replay_adapter(episodes: Sequence[Episode]) -> tuple[str, ...]:
-    """The adapter's settings under which `episodes` come closest to how they were recorded."""
-    # A table names no MuJoCo. Its physics is left alone, so that it replays exactly on the right release.
-    unknown = MujocoSetup(str(installed("mujoco")), ["linear_textures"])
-    setups = [recorded_setup(source) or unknown for source in {episode.source for episode in episodes}]
+def with_recorded_adapter(plan: Plan, jobs: Sequence[Job]) -> Plan:
+    """`plan`, with the settings that bring a replay closest to its recording, unless it names its own."""
+    sources = {job.recorded.source for job in jobs if job.recorded}
+    if plan.adapter is not None or not sources:
+        return plan
+    setups = [_setup_of(source) for source in sources]
     choices = {settings_to_match(setup.mujoco, setup.adapter or ()) for setup in setups}
     if len(choices) > 1:
         recorded_on = "; ".join(sorted(set(map(str, setups))))
         raise InputError(f"These episodes are from different simulators ({recorded_on}). Replay them apart.")
-    return choices.pop()
+    return replace(plan, adapter=choices.pop())
+
+
+def _setup_of(source: Path | None) -> MujocoSetup:
+    if source is None:
+        # The episodes were not read from a file, so they are those that `run` returned in this process.
+        return current_setup(None)
+    # A table names no MuJoCo. Its physics is left alone, so that it replays exactly on the right release.
+    return recorded_setup(source) or current_setup(["linear_textures"])

@@ -11,6 +11,7 @@ from vla_guard.handoff import Operator
 from vla_guard.rollout import sizing
 from vla_guard.rollout.jobs import JobQueue
 from vla_guard.rollout.loop import Loop, TakeJob, Watch
+from vla_guard.rollout.mujoco_setup import with_recorded_adapter
 from vla_guard.rollout.plan import Job, Plan, Result
 from vla_guard.rollout.policies import ModelPolicy, Policy, RecordedPolicy
 from vla_guard.rollout.workers import ProcessWorker, SimulatorSwitcher, Worker
@@ -44,6 +45,7 @@ def play(
     if not jobs:
         return _results(None, [])
     check_libraries()
+    plan = with_recorded_adapter(plan, jobs)
     gpu = _check_gpu(plan)
     libero_suites = sorted({job.scene.suite for job in jobs} - {DEMO})
     if libero_suites and plan.sensors.image and not installed("simplejpeg"):

@@ -14,7 +14,7 @@ from vla_guard.episodes import Data, Episode, Outcome, as_dataset
 from vla_guard.episodes.matching import match_guard
 from vla_guard.guard import Guard
 from vla_guard.guard.file import find_guard
-from vla_guard.rollout.mujoco_setup import current_setup, replay_adapter
+from vla_guard.rollout.mujoco_setup import current_setup, with_recorded_adapter
 from vla_guard.rollout.plan import Job, Plan
 from vla_guard.rollout.playing import default_dtype
 from vla_guard.rollout.recording import RunListener, play_and_record
@@ -106,12 +106,19 @@ def replay(
     listener: RunListener | None = None,
     **options: Any,
 ) -> list[Episode]:
-    """Send recorded actions through the simulator again. The other arguments are those of `run`.
+    """Send recorded actions through the simulator again. The same call again resumes.
 
     Args:
         data: A run's folder, or a table that names each episode's scene.
+        out: The folder to record the replay in. Without one, nothing is written.
         only: Which episodes: numbers count them from 0, and text is an episode's name.
+        guard: A guard, its file, or a suite's name.
+        on_alarm: What to do at an alarm, as for `run`. With a guard it defaults to "stop".
+        scores: The classes of your own scores, if the guard's file uses any.
         space: What the actions mean, for data that does not say.
+        port: The port of the operator's page. 0 takes any free one.
+        listener: A `RunListener`, which is told how the replay is going.
+        options: Any other field of `vla_guard.rollout.Plan`, such as `workers` or `video`.
 
     Returns:
         The replayed episodes, in the order of `only`, or else of `data`.
@@ -130,8 +137,7 @@ def replay(
     recorded = [episode for episode in converted if episode.outcome is not Outcome.CRASHED]
 
     jobs = [_replay_job(episode, must_name_a_file=bool(out)) for episode in _select(recorded, only)]
-    if plan.adapter is None:
-        plan = replace(plan, adapter=replay_adapter(recorded))
+    plan = with_recorded_adapter(plan, jobs)
     source = _digest("".join(episode.fingerprint for episode in recorded).encode())
     settings = {"replay_of": source, "guard": _guard_digest(guard)}
     replayed = play_and_record(jobs, plan, Path(out) if out else None, settings, listener, port=port)
