@@ -3,6 +3,7 @@
 import base64
 import io
 import logging
+import pickle
 import subprocess
 import sys
 
@@ -10,10 +11,11 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from tests.core.test_retry import Hand, Rig
 from tests.inbox import SECRET, Inbox
 from vla_guard import Guard
 from vla_guard.core.errors import InputError
-from vla_guard.handoff import Notifier, notify
+from vla_guard.handoff import Control, Notifier, notify
 from vla_guard.scoring.timer import TimerScorer
 
 
@@ -92,3 +94,24 @@ def test_a_message_sent_as_the_program_ends_still_arrives():
     with Inbox() as inbox:
         subprocess.run([sys.executable, "-c", program, inbox.url], check=True)
     assert [message["message"] for message in inbox.messages] == ["Reason: the last"]
+
+
+def test_only_the_alarm_after_the_last_retry_is_sent_and_a_hanging_server_holds_up_no_step():
+    with Inbox() as inbox:
+        inbox.answering.clear()
+        rig = Rig(Hand(), person=True, retries=2, notify=inbox.url).through_one_retry().through_one_retry()
+        rig.until(Control.PAUSED)
+        assert inbox.arrived.wait(30)
+        # The server has not answered, and the arm is held all the same.
+        assert {rig.step() for _ in range(50)} == {Control.PAUSED}
+    (message,) = inbox.messages
+    reason = rig.handoff.guard.verdict.reason
+    assert message["message"] == f"Task: stack the cups\nReason: {reason}. The arm waits for an operator."
+
+
+def test_a_notifier_travels_to_another_process():
+    with Inbox() as inbox:
+        notifier = pickle.loads(pickle.dumps(Notifier(inbox.url, robot="node 2")))
+        notifier.send("stuck")
+        notifier.flush()
+    assert inbox.messages[0]["title"] == "node 2 needs attention"

@@ -132,12 +132,29 @@ def add_model(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--allow-other-model", action="store_true", help="use a guard made for another model")
 
 
+def add_retries_and_notify(parser: Any) -> None:
+    parser.add_argument(
+        "--retries",
+        type=positive,
+        metavar="N",
+        help="the most retries in an episode (default with --on-alarm retry: 4). With --on-alarm handoff, "
+        "the operator is needed only after the last",
+    )
+    parser.add_argument(
+        "--notify",
+        action="append",
+        metavar="URL",
+        help="send each alarm that is not retried to a phone or a chat, by one of Apprise's URLs",
+    )
+
+
 def add_playing(parser: argparse.ArgumentParser) -> None:
     add_json(parser)
     guard = parser.add_argument_group("the guard")
     guard.add_argument("--guard", help="a file from `vla-guard calibrate`, or a suite's name for a ready one")
     add_scores(guard)
-    guard.add_argument("--on-alarm", choices=("log", "stop", "handoff"), help="default: stop")
+    guard.add_argument("--on-alarm", choices=("log", "stop", "retry", "handoff"), help="default: stop")
+    add_retries_and_notify(guard)
     guard.add_argument(
         "--run-on",
         type=rate,
@@ -173,7 +190,17 @@ def add_playing(parser: argparse.ArgumentParser) -> None:
 
 def playing_options(args: argparse.Namespace) -> dict[str, Any]:
     """The values of `add_playing`'s options, as `run` and `replay` take them."""
-    guard = ["guard", "scores", "on_alarm", "run_on", "operator", "operator_timeout", "port"]
+    guard = [
+        "guard",
+        "scores",
+        "on_alarm",
+        "retries",
+        "notify",
+        "run_on",
+        "operator",
+        "operator_timeout",
+        "port",
+    ]
     simulator = ["video", "frames", "max_steps", "workers", "assets"]
     return {name: getattr(args, name) for name in guard + simulator}
 

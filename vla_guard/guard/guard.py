@@ -417,7 +417,7 @@ class Guard:
         self._notices.misspelt_signals(step.signals, self.signals)
         self.verdict = self.verdict._replace(threshold=rule.threshold)
         self._episode_dof = space.dof
-        return LiveScore(scorer, space, self.provenance, from_start=not self._resumed)
+        return LiveScore(scorer, space, self.provenance, from_start=not self.interrupted)
 
     def __getstate__(self) -> dict[str, Any]:
         # A guard travels to a cluster's nodes, and neither a lock nor a supervisor can.

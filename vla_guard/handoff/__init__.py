@@ -2,6 +2,7 @@
 
 from vla_guard.handoff.handoff import Handoff
 from vla_guard.handoff.notify import Notifier
+from vla_guard.handoff.retry import Retry
 from vla_guard.handoff.scripted import ScriptedOperator
 from vla_guard.supervisor import Command, Control, Operator, Request, Situation
 
@@ -12,6 +13,7 @@ __all__ = [
     "Notifier",
     "Operator",
     "Request",
+    "Retry",
     "ScriptedOperator",
     "Situation",
 ]

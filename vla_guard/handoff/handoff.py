@@ -8,6 +8,7 @@ from vla_guard.core.actions import Array
 from vla_guard.core.layout import Layout
 from vla_guard.core.space_file import SpaceLike, as_space
 from vla_guard.guard import Guard
+from vla_guard.handoff.notify import Notifier, as_notifier
 from vla_guard.supervisor import Control, Operator, Recorder, Supervisor
 from vla_guard.supervisor.control import EARLIER_ALARM
 from vla_guard.supervisor.supervisor import DEFAULT_TIMEOUT
@@ -20,11 +21,12 @@ class Handoff(Supervisor):
 
     Args:
         guard: Judges every action of the policy.
-        operator: Polled at every step.
+        operator: Polled at every step: a `BrowserOperator`, a `Retry`, or your own.
         timeout: Seconds of silence, from an operator who is needed, after which the episode is aborted.
         space: What the actions mean, and so what holds the arm still. It is needed unless the guard or
             the recorder has one.
         recorder: Gets every step, and who chose it. Its `end` gives an episode's outcome.
+        notify: A `Notifier`, or its URL. It is told of each alarm that is not retried.
         clock: Gives the time in seconds.
     """
 
@@ -36,12 +38,13 @@ class Handoff(Supervisor):
         *,
         space: SpaceLike | None = None,
         recorder: Recorder | None = None,
+        notify: Notifier | str | None = None,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
         guard.declare_space(as_space(space))
         if recorder:
             recorder.share_declarations(guard)
-        super().__init__(guard, operator, timeout, clock=clock)
+        super().__init__(guard, operator, timeout, notify=as_notifier(notify), clock=clock)
         self._recorder = recorder
         if recorder:
             recorder.record_for(self)

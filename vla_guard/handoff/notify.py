@@ -46,10 +46,10 @@ class Notifier:
     def __init__(self, urls: str | Sequence[str], robot: str = "The robot") -> None:
         self.robot = robot
         self.failures = 0
-        urls = [urls] if isinstance(urls, str) else list(urls)
-        if not urls:
+        self._urls = [urls] if isinstance(urls, str) else list(urls)
+        if not self._urls:
             raise InputError("A notifier needs at least one URL to send to.")
-        self._services = [_open_service(url, number) for number, url in enumerate(urls, start=1)]
+        self._services = [_open_service(url, number) for number, url in enumerate(self._urls, start=1)]
         self._waiting: queue.SimpleQueue[_Message] = queue.SimpleQueue()
         self._unsent = 0
         self._progress = threading.Condition()
@@ -90,10 +90,18 @@ class Notifier:
         self.send(verdict.reason or "an alarm")
 
     def flush(self, timeout: float = FLUSH_TIMEOUT) -> None:
-        """Wait, for at most `timeout` seconds, until every message has been sent or has failed."""
+        """Wait until every message has been sent or has failed. A program's exit does this too.
+
+        Args:
+            timeout: The most seconds to wait.
+        """
         with self._progress:
             if not self._progress.wait_for(lambda: self._unsent == 0, timeout):
                 logger.warning("%d notification(s) were still not sent after %g s.", self._unsent, timeout)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A plan travels to a cluster's nodes, and a thread cannot.
+        return Notifier, (self._urls, self.robot)
 
     def _send_all(self) -> None:
         while True:
@@ -113,6 +121,11 @@ class Notifier:
         with self._progress:
             self.failures += 1
         logger.warning(failure)
+
+
+def as_notifier(notify: Notifier | str | Sequence[str] | None) -> Notifier | None:
+    """`notify` itself, or a notifier for its URLs."""
+    return notify if notify is None or isinstance(notify, Notifier) else Notifier(notify)
 
 
 def _open_service(url: str, number: int) -> Any:

@@ -22,7 +22,7 @@ class ScriptedOperator:
         self._reset()
 
     def poll(self, situation: Situation) -> Command | None:
-        if situation.control is Control.AUTONOMOUS:
+        if situation.control in (Control.AUTONOMOUS, Control.RETRYING):
             self._reset()
             return None
         if (layout := situation.layout) is None:

@@ -8,7 +8,7 @@ from vla_guard.core.step import Chunk, Step
 from vla_guard.episodes.pictures import to_jpeg
 from vla_guard.episodes.record import Episode
 from vla_guard.guard import Guard
-from vla_guard.handoff import ScriptedOperator
+from vla_guard.handoff import Retry, ScriptedOperator
 from vla_guard.rollout.plan import Job, Plan
 from vla_guard.rollout.video import VideoFrame
 from vla_guard.sim.interface import Observation
@@ -17,6 +17,8 @@ from vla_guard.supervisor import Control, Operator, Situation, Supervisor
 
 # A person's steps do not count against the suite's limit, up to this many: ten minutes.
 LIVE_EXTRA_STEPS = 12_000
+# In metres. The simulated Panda's empty fingers shut to 0.001, and on the rim of LIBERO's bowl to 0.004.
+EMPTY_WIDTH = 0.0015
 
 
 class Attempt:
@@ -24,7 +26,8 @@ class Attempt:
 
     Attributes:
         observation: The simulator's latest.
-        proposals: How many actions the policy has proposed.
+        proposals: How many actions the policy has proposed. A retry starts the count, and so a replay's
+            recording, again.
         video_frames: If the plan asks for a video.
     """
 
@@ -43,9 +46,8 @@ class Attempt:
         self.guard = plan.guard.copy(plan.guard.on_alarm) if plan.guard else Guard.for_faults()
         self.guard.declare_space(LIBERO)
         left_alone = plan.leaves_alone(job)
-        hands_off = plan.on_alarm == "handoff" and not left_alone
-        operator = (operator or ScriptedOperator()) if hands_off else None
-        self._supervisor = Supervisor(self.guard, operator, plan.operator_timeout)
+        operator = None if left_alone else _operator_for(plan, operator)
+        self._supervisor = Supervisor(self.guard, operator, plan.operator_timeout, notify=plan.notify)
         self._episode: Episode | None = None
         self._supervisor.begin_record(task, left_alone)
         # The guard knows a task as its calibration data worded it. Every scene begins with the hand open.
@@ -72,7 +74,12 @@ class Attempt:
         seen = self.observation
         if self._plan.frames and seen.image is not None:
             self._supervisor.observe({}, to_jpeg(seen.image))
-        return self._supervisor.poll(seen.view, seen.layout, **seen.signals) is Control.AUTONOMOUS
+        picture = seen.image if seen.view is None else seen.view
+        was_retrying = self.control is Control.RETRYING
+        has_control = self._supervisor.poll(picture, seen.layout, **seen.signals) is Control.AUTONOMOUS
+        if was_retrying and has_control:
+            self.proposals = 0
+        return has_control
 
     def decide(self, step: Step | None) -> Array | None:
         """The action to execute, or None if the episode ends here."""
@@ -128,3 +135,9 @@ class Attempt:
             status = "stopped"
         verdict = self.guard.verdict if self._plan.guard else None
         self.video_frames.append(VideoFrame(to_jpeg(self.observation.view), self.task, step, status, verdict))
+
+
+def _operator_for(plan: Plan, person: Operator | None) -> Operator | None:
+    """Who takes the arm at an alarm, or None if the episode stops there."""
+    helper = (person or ScriptedOperator()) if plan.on_alarm == "handoff" else None
+    return Retry(plan.most_retries, then=helper, empty_width=EMPTY_WIDTH) if plan.most_retries else helper

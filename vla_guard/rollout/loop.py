@@ -68,6 +68,9 @@ class Loop:
         finally:
             for worker in workers:
                 worker.close()
+            if self.plan.notify:
+                # A cluster's actor is killed, and never exits by itself.
+                self.plan.notify.flush()
 
     def _begin(self, worker: Worker, previous: Scene | None) -> None:
         job = self.take_job(previous)

@@ -9,6 +9,8 @@ from vla_guard.core.errors import InputError
 from vla_guard.core.provenance import ModelIdentity
 from vla_guard.episodes.record import Episode, Scene
 from vla_guard.guard import Guard
+from vla_guard.handoff.notify import Notifier
+from vla_guard.handoff.retry import retries_for
 from vla_guard.sim.interface import SensorRequest
 from vla_guard.supervisor.supervisor import DEFAULT_TIMEOUT
 
@@ -38,7 +40,10 @@ class Plan:
         unnorm_key: Whose action statistics to use. It defaults to the suite's.
         guard: Each episode gets a copy.
         allow_other_model: Use a guard that was made for another model.
-        on_alarm: "log", "stop" or "handoff".
+        on_alarm: "log", "stop", "retry" or "handoff".
+        retries: The most retries in an episode: by default 4 with "retry", and none with "handoff", where
+            the operator is needed only after the last. Their steps count towards `max_steps`.
+        notify: It is told of each alarm that is not retried.
         run_on: The share of episodes, drawn at random, that run to their end whatever the guard says.
         operator: With handoff, "browser" or "scripted".
         operator_timeout: Seconds of silence from a needed operator that end an episode.
@@ -59,6 +64,8 @@ class Plan:
     guard: Guard | None = None
     allow_other_model: bool = False
     on_alarm: str = "log"
+    retries: int | None = None
+    notify: Notifier | None = None
     run_on: float = 0.0
     operator: str = "browser"
     operator_timeout: float = DEFAULT_TIMEOUT
@@ -72,8 +79,9 @@ class Plan:
     batch_size: int | None = None
 
     def __post_init__(self) -> None:
-        if self.on_alarm not in ("log", "stop", "handoff"):
-            raise InputError(f'on_alarm is "log", "stop" or "handoff", not {self.on_alarm!r}.')
+        retries_for(self.on_alarm, self.retries)
+        if self.on_alarm == "retry" and self.operator == "scripted":
+            raise InputError("For an operator after the last retry, use --on-alarm handoff with --retries.")
         if self.operator not in ("browser", "scripted"):
             raise InputError(f'operator is "browser" or "scripted", not {self.operator!r}.')
         if not 0 <= self.run_on <= 1:
@@ -84,6 +92,11 @@ class Plan:
         return self.on_alarm == "log" or random.Random(str(job.name)).random() < self.run_on
 
     @property
+    def most_retries(self) -> int:
+        """How many times an episode may be retried, which may be 0."""
+        return retries_for(self.on_alarm, self.retries)
+
+    @property
     def live(self) -> bool:
         """Whether a person is watching, so that episodes run one at a time and no faster than real time."""
         return self.on_alarm == "handoff" and self.operator == "browser"
@@ -91,7 +104,7 @@ class Plan:
     @property
     def sensors(self) -> SensorRequest:
         return SensorRequest(
-            image=bool(self.checkpoint) or self.frames,
+            image=bool(self.checkpoint or self.frames or self.notify),
             view=self.video or self.live,
             layout=self.on_alarm == "handoff" and not self.live,
         )

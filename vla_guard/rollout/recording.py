@@ -97,6 +97,7 @@ def _open_folder(
 def _settings_of(plan: Plan) -> dict[str, Any]:
     return {
         "on_alarm": plan.on_alarm if plan.guard or plan.on_alarm == "handoff" else None,
+        "retries": plan.most_retries or None,
         "run_on": plan.run_on or None,
         "operator": plan.operator if plan.on_alarm == "handoff" else None,
         "max_steps": plan.max_steps,

@@ -14,6 +14,7 @@ from vla_guard.episodes import Data, Episode, Outcome, as_dataset
 from vla_guard.episodes.matching import match_guard
 from vla_guard.guard import Guard
 from vla_guard.guard.file import find_guard
+from vla_guard.handoff.notify import as_notifier
 from vla_guard.rollout.mujoco_setup import current_setup, with_recorded_adapter
 from vla_guard.rollout.plan import Job, Plan
 from vla_guard.rollout.playing import default_dtype
@@ -49,7 +50,7 @@ def run(
         tasks: The numbers of the tasks to play. It defaults to all.
         episodes: How many episodes of each task to play, or their numbers. It defaults to 50.
         guard: A guard, its file, or a suite's name. A guard's `on_alarm` callback is called.
-        on_alarm: "log", "stop" or "handoff". With a guard it defaults to "stop".
+        on_alarm: "log", "stop", "retry" or "handoff". With a guard it defaults to "stop".
         scores: The classes of your own scores, if the guard's file uses any.
         device: Where the model runs. It defaults to "cuda", or to "cpu" for the demo's policy.
         dtype: The model's precision. It defaults to "bfloat16", to "float16" on cards before Ampere, and to
@@ -58,7 +59,8 @@ def run(
         port: The port of the operator's page. 0 takes any free one.
         ray: The address of a Ray cluster to play on.
         listener: A `RunListener`, which is told how the run is going.
-        options: Any other field of `vla_guard.rollout.Plan`, such as `workers` or `video`.
+        options: Any other field of `vla_guard.rollout.Plan`, such as `workers`, `video`, `retries`, or
+            `notify`, which may also be a URL.
 
     Returns:
         The episodes, by task and then by initial state.
@@ -151,8 +153,11 @@ def replay(
 
 
 def _plan(guard: Guard | str | Path | None, on_alarm: str | None, scores: OwnScores, **fields: Any) -> Plan:
-    if on_alarm in ("log", "stop") and guard is None:
+    if on_alarm in ("log", "stop", "retry") and guard is None:
         raise InputError(f"--on-alarm {on_alarm} needs a --guard.")
+    if fields.get("retries") and guard is None:
+        raise InputError("--retries needs a --guard.")
+    fields["notify"] = as_notifier(fields.get("notify"))
     if isinstance(guard, str | Path):
         guard = Guard.load(guard, scores=scores)
     if guard:

@@ -106,10 +106,14 @@ class BlocksSimulator:
             position=self._arm.position,
             gripper_width=self._arm.gripper_width,
             success=bool(placed and not layout.holding),
-            image=render("robot0_eye_in_hand", IMAGE_SIZE, plain=True)[::-1] if sensors.image else None,
+            image=self.wrist_image() if sensors.image else None,
             view=render("agentview", VIEW_SIZE)[::-1] if sensors.view else None,
             layout=layout if sensors.layout else None,
         )
+
+    def wrist_image(self) -> Array:
+        """What the policy sees now: RGB, shape (96, 96, 3)."""
+        return self._arm.render("robot0_eye_in_hand", IMAGE_SIZE, plain=True)[::-1]
 
     def close(self) -> None:
         self._arm.close()

@@ -55,7 +55,7 @@ class ControlState:
         # A moving arm pauses for a step first, or it would jump as the person takes it.
         self._taking_over = request == Request.TAKE_OVER and self.control not in _NEEDS_A_PERSON
         if request == Request.ABORT:
-            self.abort(ABORTED)
+            self.abort((command and command.reason) or ABORTED)
         elif request == Request.PAUSE or self._taking_over:
             self.control = Control.PAUSED
         elif request == Request.TAKE_OVER:

@@ -34,6 +34,13 @@ class Request(str, Enum):
     ABORT = "abort"
 
 
+class Executed(NamedTuple):
+    """The actions that answered one measurement, shape (actions, dof), and who had control."""
+
+    actions: Array
+    control: Control
+
+
 class Situation(NamedTuple):
     """What an operator is shown at each step.
 
@@ -52,6 +59,9 @@ class Situation(NamedTuple):
         fastest: The policy's largest step so far on each motion axis, shape (motion axes,).
         signals: What was measured before this step, by name.
         pauses: How many times the arm has paused in this episode, which tells one alarm from the next.
+        measured_at: The step before which `signals` were measured. It is behind `step` while a server
+            waits for its client.
+        executed: The latest action or chunk that went to the arm.
     """
 
     control: Control
@@ -68,6 +78,8 @@ class Situation(NamedTuple):
     fastest: Array | None = None
     signals: Mapping[str, Array] = MappingProxyType({})
     pauses: int = 0
+    measured_at: int | None = None
+    executed: Executed | None = None
 
     @property
     def closed(self) -> dict[str, bool]:
@@ -86,19 +98,27 @@ class Command(NamedTuple):
         grip: "open", "close", or a command in the gripper's own units. With several grippers, a
             mapping from their names to such values.
         action: In place of `motion` and `grip`, the whole action, shape (dof,), as a leader arm gives it.
+        steps: Where one command fills a chunk, the most actions that make the motion. The rest hold.
+        reason: With a request to abort, the episode's ending.
     """
 
     request: Request | None = None
     motion: ArrayLike | None = None
     grip: Grip | None = None
     action: Array | None = None
+    steps: int | None = None
+    reason: str | None = None
 
 
 class Operator(Protocol):
     """Whoever takes the arm after an alarm: a person at a page, or a script."""
 
     def poll(self, situation: Situation) -> Command | None:
-        """Called at every step, also while the policy drives. Return at once, with None for silence."""
+        """Called at every step, also while the policy drives. Return at once, with None for silence.
+
+        Args:
+            situation: How things stand at this step.
+        """
 
 
 @runtime_checkable
@@ -107,3 +127,18 @@ class Display(Protocol):
 
     def show(self, situation: Situation) -> None:
         """Called after an alarm, a change of control and an abort. Return at once."""
+
+
+@runtime_checkable
+class Retrier(Protocol):
+    """An operator that sees to some alarms by itself, so that nobody is notified of those."""
+
+    def will_retry(self, situation: Situation) -> bool:
+        """Whether the alarm that has paused the arm is one of them."""
+
+
+class Caller(Protocol):
+    """Tells someone who is away of an alarm, as `Notifier` does."""
+
+    def send(self, reason: str, *, task: str | None = None, image: ArrayLike | None = None) -> None:
+        """Return at once."""

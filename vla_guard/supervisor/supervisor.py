@@ -19,7 +19,16 @@ from vla_guard.scoring.scorer import positive
 from vla_guard.supervisor.arm import JAW_TOLERANCE, ArmState, NoHold
 from vla_guard.supervisor.control import UNKNOWN_UNITS, ControlState
 from vla_guard.supervisor.log import Driver, EpisodeLog, Row
-from vla_guard.supervisor.operator import Command, Control, Display, Operator, Situation
+from vla_guard.supervisor.operator import (
+    Caller,
+    Command,
+    Control,
+    Display,
+    Executed,
+    Operator,
+    Retrier,
+    Situation,
+)
 from vla_guard.supervisor.proposals import Proposal, Proposals, first_alarm
 
 DEFAULT_TIMEOUT = 60.0
@@ -27,6 +36,13 @@ _DRIVERS: dict[Control, Driver] = {
     Control.PAUSED: "waiting",
     Control.HUMAN: "operator",
     Control.RETRYING: "retry",
+}
+# How a notification goes on after the alarm's reason.
+_CONSEQUENCES = {
+    Control.AUTONOMOUS: "The episode runs on",
+    Control.PAUSED: "The arm waits for an operator",
+    Control.HUMAN: "An operator has the arm",
+    Control.ABORTED: "The episode is stopped",
 }
 
 
@@ -41,6 +57,7 @@ class Supervisor:
         guard: Judges every action of the policy. With an operator it needs a declared action space.
         operator: Polled at every step.
         timeout: Seconds of silence, from an operator who is needed, after which the episode is aborted.
+        notify: Told of each alarm, once it is clear that no retry sees to it.
         remote: As for `ArmState`.
         clock: Gives the time in seconds.
 
@@ -57,6 +74,7 @@ class Supervisor:
         operator: Operator | None = None,
         timeout: float = DEFAULT_TIMEOUT,
         *,
+        notify: Caller | None = None,
         remote: bool = False,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
@@ -73,6 +91,8 @@ class Supervisor:
             self.arm = ArmState(guard.space, remote)
             guard.calls_back_in_thread = True
         self._display = operator if isinstance(operator, Display) else None
+        self._retrier = operator if isinstance(operator, Retrier) else None
+        self._notify = notify
         self._clock = clock
         self._proposals = Proposals()
         self._observed: Signals = {}
@@ -176,7 +196,11 @@ class Supervisor:
         return episode
 
     def abort(self, ending: str | None) -> None:
-        """Give the arm no more actions in this episode. `ending` says why, in the record too."""
+        """Give the arm no more actions in this episode.
+
+        Args:
+            ending: Why, for the operator and the record.
+        """
         self._state.abort(ending)
         self._control_changed()
 
@@ -210,6 +234,8 @@ class Supervisor:
             fastest=arm.fastest if arm else None,
             signals=self._signals,
             pauses=self._pauses,
+            measured_at=self._measured_at,
+            executed=self._executed,
         )
 
     # A loop that executes what the supervisor returns.
@@ -250,8 +276,15 @@ class Supervisor:
         return np.array(given.action) if self.control is Control.AUTONOMOUS else actions[0]
 
     def poll(self, image: Array | None = None, layout: Layout | None = None, **signals: Any) -> Control:
-        """The first half of `step`: take the measurements, and say who has control."""
+        """The first half of `step`: take the measurements, and say who has control.
+
+        Args:
+            image: As for `step`.
+            layout: Likewise.
+            signals: Likewise.
+        """
         self._signals = self._observed | read_signals(signals)
+        self._measured_at, self._image = self.steps, image
         self._observed = {}
         if self.log is not None:
             self.log.check(self._signals)
@@ -272,11 +305,11 @@ class Supervisor:
         self._command = command or Command()
         before, verdict = self.control, self.guard.verdict
         self._state.follow(command, may_retry=not verdict.is_fault)
-        if self.control is before:
-            return
-        if self.control is Control.AUTONOMOUS:
-            self._hand_back(after_retry=before is Control.RETRYING)
-        self._control_changed()
+        if self.control is not before:
+            if self.control is Control.AUTONOMOUS:
+                self._hand_back(after_retry=before is Control.RETRYING)
+            self._control_changed()
+        self._call_someone()
 
     def decide(self, chunk: Chunk | None = None, count: int = 1) -> Array | None:
         """The second half of `step`. A chunk is judged whole before any of it is executed.
@@ -329,8 +362,11 @@ class Supervisor:
         self._command = Command()
         self._signals: Signals = {}
         self._last_judged: Step | None = None
+        self._measured_at: int | None = None
+        self._image: Array | None = None
+        self._executed: Executed | None = None
         self._pauses = 0
-        self._was_steered = False
+        self._was_steered = self._has_called = False
         self._was_left_alone: bool | None = None
 
     def _takes_control(self, kind: AlarmKind | None) -> bool:
@@ -366,6 +402,18 @@ class Supervisor:
             self.log.stopped, self.log.ending = True, self.ending
         if self._display:
             self._display.show(self.situation())
+        self._call_someone()
+
+    def _call_someone(self) -> None:
+        """Send one notification for the standing alarm, unless a retry sees to it."""
+        verdict = self.guard.verdict
+        if self._notify is None or self._has_called or not verdict.alarm or self.control is Control.RETRYING:
+            return
+        if self._retrier and self._retrier.will_retry(self.situation()):
+            return
+        self._has_called = True
+        consequence = _CONSEQUENCES[self.control] + (f" ({self.ending})" if self.ending else "")
+        self._notify.send(f"{verdict.reason}. {consequence}.", task=self.guard.task, image=self._image)
 
     def _hand_back(self, after_retry: bool) -> None:
         if after_retry:
@@ -373,6 +421,7 @@ class Supervisor:
         # After a mere pause the arm is where the policy left it, so the score goes on as it was.
         elif self._was_steered or self.guard.verdict.alarm:
             self.guard.resume()
+        self._has_called = False
         if self.guard.last_step is None:
             self._proposals = Proposals()
         self.guard.skip_to(self.steps + len(self._proposals.waiting))
@@ -428,6 +477,7 @@ class Supervisor:
             if self.arm:
                 self.arm.measure(self._signals)
         self._heed_alarm(proposals + self._proposals.waiting)
+        self._call_someone()
         if self.control is Control.ABORTED:
             return None
         by_policy = self.control is Control.AUTONOMOUS
@@ -447,7 +497,8 @@ class Supervisor:
         self._was_steered &= not by_policy
         self.steps += len(actions)
         if self.arm:
-            self.arm.sent(np.array(actions), by_policy)
+            self._executed = Executed(np.array(actions), self.control)
+            self.arm.sent(self._executed.actions, by_policy)
         return np.array(actions)
 
     def _hold_or_steer(self, count: int) -> list[list[float]]:
@@ -456,8 +507,9 @@ class Supervisor:
         self.guard.interrupted = True
         arm.check_deltas()
         actions, hold = [], arm.hold(steering=self.control is not Control.PAUSED)
-        for _ in range(count):
-            action = hold if self.control is Control.PAUSED else arm.steer(hold, self._command)
+        steered = 0 if self.control is Control.PAUSED else self._command.steps or count
+        for index in range(count):
+            action = arm.steer(hold, self._command) if index < steered else hold
             self._was_steered |= not np.array_equal(action, hold)
             actions.append(action.tolist())
             hold = arm.space.hold(action)
