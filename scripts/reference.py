@@ -30,6 +30,7 @@ help(vla_guard.Guard.update)
 INTERNAL = {
     "ActionSpace": "as_dict closed convert from_openvla hold means_the_same moves_like standard_grip "
     "standardise standardise_step steer",
+    "BrowserOperator": "ask",
     "Guard": "awaits_confirmation check_model confirm declare_space for_faults from_rules judge key_for "
     "knows mismatch rule_for scored_space skip_to",
     "Handoff": "begin_record consult decide has_record hear observe take_record_of witness",

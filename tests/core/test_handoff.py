@@ -134,10 +134,35 @@ def test_a_hand_back_sent_while_the_policy_drives_dismisses_no_later_alarm():
     assert handoff.step(lambda: GRASPING).tolist() == HOLDING and handoff.guard.verdict.alarm
 
 
+def test_a_hand_back_holds_only_for_the_alarm_that_the_page_showed():
+    switchboard = Switchboard()
+    rig = Rig(operator=switchboard).alarmed()
+    first_alarm = switchboard.situation
+    assert switchboard.receive("first", {"request": "hand_back"}, first_alarm) is None
+    rig.alarmed()
+    assert "paused since" in switchboard.receive("first", {"request": "hand_back"}, first_alarm)
+    assert rig.step() == HOLDING and rig.handoff.guard.verdict.alarm
+
+
+def test_a_second_press_that_comes_while_the_first_is_followed_dismisses_no_later_alarm():
+    class PressedAgainAfterThePoll(Switchboard):
+        def poll(self, situation):
+            command = super().poll(situation)
+            if command and command.request is Request.HAND_BACK:
+                self.receive("first", {"request": "hand_back"})
+            return command
+
+    switchboard = PressedAgainAfterThePoll()
+    rig = Rig(operator=switchboard).alarmed()
+    switchboard.receive("first", {"request": "hand_back"})
+    assert rig.step(proposal=[np.nan] * 7) == HOLDING
+    assert rig.step() == HOLDING and rig.handoff.guard.verdict.is_fault
+
+
 def test_one_page_has_control_at_a_time():
     switchboard, rig = driven_from_a_page()
     for message in ({"request": "take_over"}, {"request": "hand_back"}, {"grip": "gripper"}):
-        switchboard.receive("second", message)
+        assert switchboard.receive("second", message) in ("Another page has control.", "Take over first.")
     switchboard.leave("second")
     assert rig.step() == [1, 0, 0, 0, 0, 0, 1]
 

@@ -5,6 +5,7 @@ import sys
 import numpy as np
 import pytest
 
+from tests.sim.clock import Clock
 from vla_guard import Guard, read_episodes
 from vla_guard.handoff.browser import BrowserOperator
 from vla_guard.scoring import TimerScorer
@@ -31,8 +32,8 @@ def start():
     """Starts vla-guard in a process of its own, which ends with the test."""
     processes = []
 
-    def launch(*arguments, **options):
-        command = [sys.executable, "-m", "vla_guard", *map(str, arguments)]
+    def launch(*arguments, module="vla_guard", **options):
+        command = [sys.executable, "-m", module, *map(str, arguments)]
         processes.append(subprocess.Popen(command, text=True, preexec_fn=heed_ctrl_c, **options))
         return processes[-1]
 
@@ -56,6 +57,11 @@ def assert_same_episodes():
 
 
 @pytest.fixture
-def operator():
-    with BrowserOperator() as operator:
+def clock():
+    return Clock()
+
+
+@pytest.fixture
+def operator(clock):
+    with BrowserOperator(clock=clock) as operator:
         yield operator

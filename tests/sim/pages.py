@@ -1,16 +1,16 @@
-"""What the tests of the operator's page share."""
+"""What the tests of the operator's page share.
+
+The page's clock stands still unless a test moves it, as does the server's, so a busy machine changes nothing.
+"""
 
 import time
+from contextlib import contextmanager
 
-import pytest
 from playwright.sync_api import expect
 
 from vla_guard.scoring import Scorer
 
 expect.set_options(timeout=90_000)
-
-# The page drops a command that is a second old, and pauses on a stalled link. A busy machine can cause both.
-live_page = pytest.mark.flaky(reruns=1)
 
 ALARM, MINE, POLICY = "Alarm: the arm is holding still", "You have control", "The policy has control"
 
@@ -41,13 +41,52 @@ def until(condition):
 
 def open_page(browser, url, script=""):
     page = browser.new_page(viewport={"width": 1366, "height": 650})
-    page.add_init_script(script)
+    page.add_init_script(f"now = 0; performance.now = () => now; {script}")
     page.goto(url)
     return page
 
 
 def says(page, status):
     expect(page.locator("#status")).to_have_text(status)
+
+
+def look(page):
+    """The person takes in what the page shows, and two more updates arrive."""
+    page.evaluate(
+        """() => new Promise((done) => {
+            link.heardAt = now += TIME_TO_SEE;
+            let updates = 0;
+            link.onChange = (update) => {
+                draw(update);
+                if (update && ++updates === 2) done();
+            };
+        })"""
+    )
+    return page
+
+
+@contextmanager
+def updates_held_up(page):
+    """The next update is slow to arrive, so the page goes on showing the one before."""
+    page.evaluate(
+        """held = null;
+        link.receive = (sent) => sent.update ? held = sent : Link.prototype.receive.call(link, sent);
+        0"""
+    )
+    page.wait_for_function("() => held")
+    yield
+    page.evaluate("delete link.receive; link.receive(held)")
+
+
+def show(page, name):
+    button = page.locator("#robots button", has_text=name)
+    button.click()
+    page.wait_for_function("(name) => link.robot?.name === name", arg=name)
+
+
+def results(page):
+    """The words on each recent attempt, the newest first."""
+    return expect(page.locator("#attempts .result"))
 
 
 def take_over(page):
@@ -58,11 +97,11 @@ def take_over(page):
 
 
 def assert_fits(page):
-    """At a laptop's size and half its width, nothing has to be scrolled to."""
-    for width in (683, 1366):
+    """On a laptop nothing has to be scrolled to, and in a narrow window nothing lies off to the side."""
+    for width in (400, 683, 1366):
         page.set_viewport_size({"width": width, "height": 650})
-        hidden = page.evaluate(
-            """[document.documentElement, panel, scene, words].map((part) =>
-                Math.max(part.scrollHeight - part.clientHeight, part.scrollWidth - part.clientWidth))"""
-        )
-        assert hidden == [0] * 4
+        assert page.evaluate("document.documentElement.scrollWidth") == width
+    hidden = page.evaluate(
+        "[document.documentElement, panel, scene, words].map((part) => part.scrollHeight - part.clientHeight)"
+    )
+    assert hidden == [0] * 4, hidden

@@ -2,10 +2,8 @@
 
 import json
 import re
-import socket
 import threading
-from contextlib import ExitStack, suppress
-from urllib.parse import urlsplit
+from contextlib import ExitStack
 
 import httpx
 import numpy as np
@@ -20,15 +18,20 @@ from tests.sim.pages import (
     POLICY,
     OnlyAtFirst,
     assert_fits,
-    live_page,
+    look,
     open_page,
+    results,
     says,
     take_over,
     until,
+    updates_held_up,
 )
-from vla_guard import ActionSpace, Guard
+from tests.sim.relay import Relay
+from vla_guard import ActionSpace, Guard, Recorder, read_episodes
 from vla_guard.core.presets import LIBERO
-from vla_guard.handoff import Control, Handoff
+from vla_guard.handoff import Command, Control, Handoff, Request
+from vla_guard.handoff.link import OLDEST_PICTURE
+from vla_guard.scoring import TimerScorer
 
 ARM = [f"joint{number}" for number in range(1, 8)] + ["grip"]
 TWO_ARMS = ActionSpace(
@@ -37,26 +40,27 @@ TWO_ARMS = ActionSpace(
     grippers={"left_grip": (850, 0), "right_grip": (850, 0)},
     speeds=[2] * 14,
 )
+IN_METRES = ActionSpace(LIBERO.names, absolute=False, grippers=LIBERO.grippers)
 PICTURE = np.tile(np.arange(256, dtype=np.uint8)[:, None], (192, 1, 3))
-pytestmark = live_page
 
 
 class Loop:
-    """Steps a handoff in the background. Its guard alarms at the third action."""
+    """Steps a handoff in the background, except while a test holds `turn`. Its third action alarms."""
 
-    def __init__(self, operator, space=LIBERO, action=(0.5,) * 6 + (1,), period=0.03, timeout=600):
-        self.handoff = Handoff(Guard(OnlyAtFirst(), 2), operator, timeout, space=space)
-        self.operator, self.action, self.period = operator, action, period
-        self.executed, self.is_over = [], threading.Event()
+    def __init__(self, operator, clock, space=LIBERO, action=(0.5,) * 6 + (1,)):
+        self.handoff = Handoff(Guard(OnlyAtFirst(), 2), operator, 600, space=space, clock=clock)
+        self.action, self.executed = action, []
+        self.is_over, self.turn = threading.Event(), threading.Lock()
         self.handoff.reset("stack the cups")
         threading.Thread(target=self.run, daemon=True).start()
 
     def run(self):
-        while not self.is_over.wait(self.period):
-            action = self.handoff.step(lambda: self.action, PICTURE)
-            if action is None:
-                return
-            self.executed.append(action)
+        while not self.is_over.wait(0.03):
+            with self.turn:
+                action = self.handoff.step(lambda: self.action, PICTURE)
+                if action is None:
+                    return
+                self.executed.append(action)
 
     def after(self, steps):
         goal = len(self.executed) + steps
@@ -65,42 +69,15 @@ class Loop:
 
 
 @pytest.fixture
-def loop(operator):
+def loop(operator, clock):
     with ExitStack() as stack:
 
         def start(**options):
-            started = Loop(operator, **options)
+            started = Loop(operator, clock, **options)
             stack.callback(started.is_over.set)
             return started
 
         yield start
-
-
-class Relay:
-    """A link to the page's own port that can be stalled, as a tunnel's does: open, but carrying nothing."""
-
-    def __init__(self, url):
-        self._port = urlsplit(url).port
-        self._listener = socket.create_server(("127.0.0.1", 0))
-        self.url = url.replace(f":{self._port}/", f":{self._listener.getsockname()[1]}/")
-        self.flowing = threading.Event()
-        self.flowing.set()
-        threading.Thread(target=self._accept, daemon=True).start()
-
-    def _accept(self):
-        while True:
-            near = self._listener.accept()[0]
-            far = socket.create_connection(("127.0.0.1", self._port))
-            for ends in ((near, far), (far, near)):
-                threading.Thread(target=self._carry, args=ends, daemon=True).start()
-
-    def _carry(self, source, sink):
-        with suppress(OSError):
-            while data := source.recv(1 << 16):
-                self.flowing.wait()
-                sink.sendall(data)
-            self.flowing.wait()
-            sink.shutdown(socket.SHUT_WR)
 
 
 def test_an_alarm_calls_the_person_until_they_answer(browser, operator, loop):
@@ -111,26 +88,29 @@ def test_an_alarm_calls_the_person_until_they_answer(browser, operator, loop):
     loop()
     says(page, ALARM)
     expect(page).to_have_title(re.compile(r"needs help \(\d+ s\)"))
-    expect(page.locator("#countdown")).to_have_text(re.compile(r"59\d s to answer"))
+    expect(page.locator("#countdown")).to_have_text("600 s to answer")
     until(lambda: page.evaluate("tones") > 0)
     take_over(page)
     expect(page).to_have_title("vla-guard operator")
     expect(page.locator("#countdown")).to_be_empty()
 
 
-def test_a_stalled_link_is_shown_stops_the_arm_and_mends_itself(browser, operator, loop):
+def test_a_stalled_link_is_shown_stops_the_arm_and_mends_itself(browser, operator, loop, clock):
     relay, robot = Relay(operator.url), loop()
     page = take_over(open_page(browser, relay.url))
     page.keyboard.down("r")
     until(lambda: robot.executed[-1][2] > 0)
     relay.flowing.clear()
-    says(page, "The link has stalled: reconnecting")
-    assert page.evaluate("STALLED_AFTER") < 1000
+    page.evaluate("void (ticking = setInterval(() => (now += 1000), 100))")
+    says(page, "The link is down: reconnecting")
     expect(page.locator("#frozen")).to_have_text("This picture is not live")
     page.keyboard.up("r")
+    assert page.evaluate("take_over.click() ?? refusal.textContent") == "Not taken. The link is down."
+    clock.now += 2 * OLDEST_PICTURE
     until(lambda: not robot.executed[-1][:6].any())
     still_from = len(robot.executed)
-    until(lambda: robot.handoff.control is Control.PAUSED)
+    page.wait_for_function("() => link.tries > 1")
+    page.evaluate("clearInterval(ticking)")
     relay.flowing.set()
     take_over(page)
     assert not np.any(np.array(robot.executed[still_from:])[:, :6])
@@ -138,32 +118,133 @@ def test_a_stalled_link_is_shown_stops_the_arm_and_mends_itself(browser, operato
 
 def test_a_try_that_the_page_gave_up_does_not_close_its_newer_link(operator):
     origin, token = operator.url.split("/?")
-    live = f"{origin.replace('http', 'ws')}/live?{token}&tab=one&attempt="
+    live = f"{origin.replace('http', 'ws')}/live?{token}&tab=one&try="
     with (
         connect(live + "10", origin=origin, proxy=None) as newer,
         connect(live + "9", origin=origin, proxy=None),
     ):
-        for number in range(1, 12):
-            assert json.loads(newer.recv(10))["number"] == number
-            newer.send(json.dumps({"seen": number}))
+        for _ in range(11):
+            assert "update" in json.loads(newer.recv(60))
+            newer.send(json.dumps({"seen": True}))
 
 
-def test_a_tap_is_one_step_however_slow_the_loop(browser, operator, loop):
+def test_a_command_on_an_old_picture_is_refused_aloud_unless_it_stops_the_arm(browser, operator, loop, clock):
+    robot = loop()
+    page = open_page(browser, operator.url)
+    says(page, ALARM)
+    for key in ("t", "Escape"):
+        with updates_held_up(look(page)):
+            clock.now += 2 * OLDEST_PICTURE
+            page.keyboard.press(key)
+            page.wait_for_function("() => !link.awaitsAnswer")
+        if key == "t":
+            expect(page.locator("#refusal")).to_contain_text("Not taken. The link is slow")
+            assert robot.handoff.control is Control.PAUSED
+    says(page, "The arm is stopped: aborted")
+
+
+def test_no_hand_back_dismisses_an_alarm_that_the_person_has_not_seen(browser, operator, clock):
+    handoff = Handoff(Guard(TimerScorer(), 1), operator, space=LIBERO, clock=clock)
+
+    def step_to_the_next_alarm():
+        for _ in range(2):
+            handoff.step(lambda: [0.5] * 7, PICTURE)
+
+    step_to_the_next_alarm()
+    page = open_page(browser, operator.url)
+    says(page, ALARM)
+    look(page).keyboard.press("b")
+    page.wait_for_function("() => !link.awaitsAnswer")
+    step_to_the_next_alarm()
+    # The second half of a double press, when the page has only just shown the second alarm.
+    page.wait_for_function("() => link.robot.pauses === 2")
+    page.keyboard.press("b")
+    expect(page.locator("#refusal")).to_contain_text("Not taken. The robot's state has just changed")
+    step_to_the_next_alarm()
+    assert handoff.situation().pauses == 2
+
+    # And when the third alarm is still on its way to the page.
+    with updates_held_up(look(page)):
+        page.keyboard.press("b")
+        page.wait_for_function("() => !link.awaitsAnswer")
+        step_to_the_next_alarm()
+        page.keyboard.press("b")
+        expect(page.locator("#refusal")).to_contain_text("Not taken. The arm has paused since that picture")
+    step_to_the_next_alarm()
+    assert (handoff.situation().pauses, handoff.control) == (3, Control.PAUSED)
+
+
+def test_a_paused_success_is_shown_as_it_is_stored(browser, operator, clock, tmp_path):
+    guard = Guard(OnlyAtFirst(), 1, space=LIBERO)
+    with Recorder(tmp_path) as recorder:
+        handoff = Handoff(guard, operator, recorder=recorder, clock=clock)
+        recorder.start("stack the cups")
+        handoff.reset("stack the cups")
+        for _ in range(2):
+            handoff.step(lambda: [0.5] * 7, PICTURE)
+        page = open_page(browser, operator.url)
+        expect(page.locator("#reason")).not_to_be_empty()
+        look(page).keyboard.press("b")
+        page.wait_for_function("() => !link.awaitsAnswer")
+        handoff.step(lambda: [0.5] * 7, PICTURE)
+        operator.end_episode(recorder.end(True))
+    says(page, "The attempt is over: assisted, success")
+    (stored,) = read_episodes(tmp_path).episodes
+    assert (stored.outcome.value, stored.success) == ("assisted", True)
+    page.wait_for_function("() => attempts.querySelector('img').naturalWidth > 0")
+    assert page.locator("#attempts button").count() == 0
+
+    operator.end_episode(True)
+    results(page).to_have_text(["success (the arm was paused)"])
+
+
+def test_an_episode_with_no_hold_says_why_and_goes_on_calling(browser, operator, clock):
+    handoff = Handoff(Guard(TimerScorer(), 5), operator, space=LIBERO, clock=clock)
+    assert handoff.step(lambda: [np.nan] * 7, PICTURE) is None
+    page = open_page(browser, operator.url)
+    says(page, f"The arm is stopped: {handoff.ending}")
+    assert handoff.ending.startswith("no hold")
+    operator.end_episode(False)
+    says(page, f"The attempt is over: failure ({handoff.ending})")
+    expect(page).to_have_title(re.compile("needs help"))
+    expect(page.locator("#reason")).not_to_be_empty()
+
+
+@pytest.mark.parametrize(("key", "control"), [("p", Control.PAUSED), ("t", Control.HUMAN)])
+def test_a_retry_shows_and_gives_way_to_the_person(browser, operator, clock, key, control):
+    class BacksOffForEver:
+        show = operator.show
+
+        def poll(self, situation):
+            return operator.poll(situation) or Command(Request.RETRY, [-0.1] * 6)
+
+    robot = Loop(BacksOffForEver(), clock)
+    page = open_page(browser, operator.url)
+    says(page, "Retrying: the arm is backing off to try again")
+    expect(page).to_have_title("vla-guard operator")
+    look(page).keyboard.press("b")
+    expect(page.locator("#refusal")).to_contain_text("Pause it first")
+    page.keyboard.press(key)
+    until(lambda: robot.handoff.control is control)
+    assert not robot.after(3)[:6].any()
+    robot.is_over.set()
+
+
+def test_a_tap_is_one_step_however_slow_the_loop(browser, operator, loop, clock):
     robot = loop()
     page = take_over(open_page(browser, operator.url))
-    robot.period = 1.5
-    robot.after(2)
-    first = len(robot.executed)
-    page.keyboard.press("d")
-    page.keyboard.press("Space")
-    robot.after(1)
-    robot.period = 0.03
+    with robot.turn:
+        first = len(robot.executed)
+        page.keyboard.press("d")
+        page.keyboard.press("Space")
+        expect(page.locator("#grippers")).to_contain_text("open")
+        clock.now += 1.5
     assert robot.after(10)[6] == -1
     assert np.sum(robot.executed[first:], axis=0)[:6].tolist() == [0, 0.4, 0, 0, 0, 0]
 
 
 def test_an_arm_in_metres_is_not_driven_at_liberos_speed(browser, operator, loop):
-    robot = loop(space=None, action=(0.01, 0, 0, 0, 0, 0.05, -1))
+    robot = loop(space=IN_METRES, action=(0.01, 0, 0, 0, 0, 0.05, -1))
     take_over(open_page(browser, operator.url)).keyboard.down("r")
     until(lambda: robot.executed[-1][2] > 0)
     assert robot.executed[-1][2] == 0.01
@@ -184,7 +265,7 @@ def test_two_arms_of_joint_targets(browser, operator, loop):
 
 
 def test_an_arm_with_no_gripper(browser, operator, loop):
-    robot = loop(space=ActionSpace(["slide", "lift"]), action=(3, 8))
+    robot = loop(space=ActionSpace(["slide", "lift"], absolute=False), action=(3, 8))
     page = take_over(open_page(browser, operator.url))
     page.keyboard.press("Space")
     page.keyboard.down("a")
@@ -207,27 +288,30 @@ def test_labels_follow_an_azerty_keyboard(browser, operator, loop):
 def test_a_gamepad_takes_over_drives_hands_back_and_aborts(browser, operator, loop):
     robot = loop()
     script = """pad = {mapping: "standard", axes: [0, 0, 0, -1], buttons: []};
-        press = (down) => pad.buttons = Array.from({length: 16}, (_, number) => ({pressed: number === down}));
-        press(); navigator.getGamepads = () => [null, pad]"""
+        push = (down) => pad.buttons = Array.from({length: 16}, (_, number) => ({pressed: number === down}));
+        push(); navigator.getGamepads = () => [null, pad]"""
     page = open_page(browser, operator.url, script)
     says(page, ALARM)
-    page.evaluate("press(2)")
+    page.evaluate("push(2)")
     until(lambda: robot.executed[-1].tolist() == [0, 0, 0.4, 0, 0, 0, 1])
-    page.evaluate("press(3)")
+    look(page).evaluate("push(3)")
     says(page, POLICY)
-    page.evaluate("press(8)")
-    says(page, "The episode is over: aborted")
+    page.evaluate("push(8)")
+    says(page, "The arm is stopped: aborted")
 
 
 def test_any_page_pauses_and_space_presses_a_focused_button(browser, operator, loop):
     robot = loop()
     driver, onlooker = take_over(open_page(browser, operator.url)), open_page(browser, operator.url)
-    says(onlooker, "Another operator has control")
-    assert onlooker.locator("#hand_back").is_disabled()
+    says(onlooker, "Another page has control")
+    expect(onlooker.locator("#notice")).to_have_text("To get control here, press Pause and then Take over.")
+    look(onlooker).click("#hand_back")
+    expect(onlooker.locator("#refusal")).to_have_text("Not taken. Another page has control.")
     onlooker.focus("#pause")
     onlooker.keyboard.press("Space")
     says(driver, ALARM)
     assert robot.after(2).tolist() == [0] * 6 + [1]
+    take_over(onlooker)
 
 
 def test_a_hand_back_names_no_other_operator(browser, operator, loop):
@@ -237,19 +321,25 @@ def test_a_hand_back_names_no_other_operator(browser, operator, loop):
         """const line = element("status"); said = [];
         new MutationObserver(() => said.push(line.textContent)).observe(line, {childList: true}); 0"""
     )
-    robot.period = 0.5
-    page.keyboard.press("b")
+    with robot.turn:
+        look(page).keyboard.press("b")
+        says(page, "Giving up control at the next step")
     says(page, POLICY)
     assert not any("Another" in words for words in page.evaluate("said"))
 
 
-def test_someone_who_only_looks_keeps_control(browser, operator, loop):
+def test_someone_who_only_looks_keeps_control(browser, operator, loop, clock):
     robot = loop()
     page = take_over(open_page(browser, operator.url))
-    robot.handoff.timeout = 0.2
-    robot.after(40)
+    with robot.turn:
+        clock.now += 1000
+        look(page)
+    robot.after(2)
     says(page, MINE)
     page.close()
+    until(lambda: robot.handoff.control is Control.PAUSED)
+    robot.after(2)
+    clock.now += 1000
     until(lambda: robot.handoff.ending == "nobody answered")
 
 

@@ -141,6 +141,10 @@ class RunFolder:
         episodes = _read_episodes(self.path)
         return {str(episode.name): episode for episode in episodes if episode.outcome is not Outcome.CRASHED}
 
+    def latest(self, count: int) -> list[Episode]:
+        """The last `count` episodes in the order of their names, without their frames."""
+        return [read_episode(file) for file in _episode_files(self.path)[-count:]]
+
     def recorded_dof(self) -> int | None:
         """How many axes the actions in the folder have, if it holds any."""
         episodes = map(read_episode, _episode_files(self.path))

@@ -1,19 +1,25 @@
 """An operator at a page in the browser, served on loopback from a background thread."""
 
+import queue
 import threading
 import time
-from typing import Any
+import uuid
+from collections.abc import Callable
 
 from starlette.applications import Starlette
 
-from vla_guard.handoff.page import REFRESH, OperatorPage
+from vla_guard.episodes.record import Episode
+from vla_guard.handoff.link import REFRESH
+from vla_guard.handoff.page import OperatorPage
 from vla_guard.handoff.switchboard import Switchboard
+from vla_guard.handoff.view import LABELS, AttemptEntry, Overview, RobotEntry, attempt_entry
 from vla_guard.handoff.web import listen, server_for
 from vla_guard.scoring.scorer import positive
 from vla_guard.supervisor.operator import Command, Situation
 
-# Seconds for the last update to reach the pages before the server goes.
-FAREWELL = 8 * REFRESH
+# A page closes its link when it has the last update. The server waits at most so many seconds for that.
+FAREWELL = 3.0
+ATTEMPTS_SHOWN = 50
 
 
 class BrowserOperator:
@@ -23,9 +29,11 @@ class BrowserOperator:
     faster than the policy has.
 
     Args:
-        port: On loopback. 0 is any free one.
-        speed: The command at full stick for x, y and z or, if the axes are no pose, for all of them.
-        turn: The same for roll, pitch and yaw.
+        port: The page's port on loopback. 0 takes any free one.
+        speed: The command at full stick, in the actions' units. It is for x, y and z or, if the axes are no
+            pose, for all of them.
+        turn: The command at full stick for roll, pitch and yaw.
+        clock: Gives the time in seconds.
 
     Attributes:
         url: The page's address, with its token.
@@ -33,13 +41,20 @@ class BrowserOperator:
         board: What the page shows.
     """
 
-    def __init__(self, port: int = 0, speed: float | None = None, turn: float | None = None) -> None:
+    def __init__(
+        self,
+        port: int = 0,
+        speed: float | None = None,
+        turn: float | None = None,
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
         self.board = Switchboard(
             speed=None if speed is None else positive("speed", speed),
             turn=None if turn is None else positive("turn", turn),
+            clock=clock,
         )
         self._fleet = _OneRobot(self.board)
-        page = OperatorPage(self._fleet)
+        page = OperatorPage(self._fleet, clock=clock)
         self.opened = page.opened
         listener = listen("127.0.0.1", port)
         self.url = f"http://127.0.0.1:{listener.getsockname()[1]}/?token={page.token}"
@@ -53,21 +68,46 @@ class BrowserOperator:
     def show(self, situation: Situation) -> None:
         self.board.show(situation)
 
-    def end_episode(self, success: bool) -> None:
-        """Tell the page how the episode ended. It knows by itself only of those that were aborted."""
-        if self.board.ending is None:
-            self.board.end("success" if success else "failure")
+    def end_episode(self, success: Episode | bool) -> None:
+        """Add the episode that has just ended to the page's list of attempts.
 
-    def wait_to_play_again(self) -> None:
-        """Offer the person the button "Play again", and wait until they press it."""
-        self._fleet.may_go_on.clear()
-        self._fleet.may_go_on.wait()
+        Args:
+            success: The episode's record, whose outcome is then shown, or only whether the task was done.
+        """
+        board, situation = self.board, self.board.situation
+        name, title = uuid.uuid4().hex, f"Episode {board.number}"
+        if isinstance(success, Episode):
+            attempt, ending = attempt_entry(name, title, success, board.picture), success.ending
+        elif situation is not None:
+            task, label, ending = situation.task or "", bool(success), situation.ending
+            result = LABELS[label]
+            if ending or situation.pauses:
+                result += f" ({ending or 'the arm was paused'})"
+            attempt = AttemptEntry(name, title, task, situation.step, result, label, board.picture)
+        else:
+            return
+        # An episode that is played again takes the place of its first try, as it does in a run's folder.
+        others = [other for other in self._fleet.attempts if other.title != title]
+        self._fleet.attempts = [attempt, *others][:ATTEMPTS_SHOWN]
+        board.end(keep_calling=ending is not None)
+
+    def ask(self, advice: str, *choices: str) -> str:
+        """Show `advice`, and wait until the person presses one of the buttons "again", "skip" and "go_on"."""
+        self._fleet.question = (advice, choices)
+        choice = self._fleet.answers.get()
+        self.board.end()
+        return choice
 
     def close(self, farewell: str = "The run is over") -> None:
-        """Stop serving the page, which is left showing `farewell`."""
+        """Stop serving the page.
+
+        Args:
+            farewell: What the page is left showing.
+        """
         self._fleet.farewell = farewell
-        if self.opened.is_set() and self._thread.is_alive():
-            time.sleep(FAREWELL)
+        give_up_at = time.monotonic() + FAREWELL
+        while self.opened.is_set() and time.monotonic() < give_up_at:
+            time.sleep(REFRESH)
         self._server.should_exit = True
         self._thread.join()
 
@@ -79,20 +119,29 @@ class BrowserOperator:
 
 
 class _OneRobot:
-    """A `Fleet` of one, whose loop takes the page's commands at its next step."""
+    """A `Fleet` of one, whose own loop judges its attempts."""
 
     def __init__(self, board: Switchboard) -> None:
+        self.attempts: list[AttemptEntry] = []
         self.farewell: str | None = None
-        self.may_go_on = threading.Event()
-        self.may_go_on.set()
-        self._boards = {"robot": board}
+        self.question: tuple[str, tuple[str, ...]] | None = None
+        self.answers: queue.SimpleQueue[str] = queue.SimpleQueue()
+        self._board = board
 
-    def boards(self) -> dict[str, Switchboard]:
-        return self._boards
+    def overview(self) -> Overview:
+        board, attempts = self._board, self.attempts
+        advice, choices = self.question or (None, ())
+        attempt = attempts[0].name if attempts and board.is_over else None
+        robot = RobotEntry(board, attempt, advice=advice, choices=dict.fromkeys(choices, True))
+        return Overview({board.name: robot} if board.situation else {}, attempts, farewell=self.farewell)
 
-    def describe(self, key: str | None) -> dict[str, Any]:
-        return {"farewell": self.farewell, "offers_again": not self.may_go_on.is_set()}
+    def heed(self, robot: str) -> None:
+        """The loop takes the request at its next step."""
 
-    async def attend(self, key: str, page: object, message: dict[str, Any]) -> None:
-        if "next" in message:
-            self.may_go_on.set()
+    async def choose(self, robot: str, choice: str) -> str | None:
+        self.question = None
+        self.answers.put(choice)
+        return None
+
+    async def mark(self, attempt: str, success: bool | None) -> str | None:
+        return "This run judges its episodes itself."

@@ -25,8 +25,8 @@ def operator_speeds(
     moves, and an axis of which nothing is known does not move.
 
     Args:
-        space: Its `speeds` hold, if it has any.
-        fastest: The policy's largest move on each motion axis so far.
+        space: Its `speeds` are used, if it declares any.
+        fastest: The policy's largest move on each motion axis so far, shape (motion axes,).
         speed: Overrides the speed of a pose's x, y and z, or of every axis of another space.
         turn: Overrides the speed of a pose's roll, pitch and yaw.
     """

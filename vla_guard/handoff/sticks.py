@@ -13,7 +13,7 @@ TAP_LIFETIME = 3.0
 
 
 class Sticks:
-    """Each axis runs from -1 to 1. A press that begins and ends between two steps counts for one step."""
+    """Each axis runs from -1 to 1. A tap, a press that begins and ends between two steps, counts for one."""
 
     def __init__(self, axes: int) -> None:
         self._held = np.zeros(axes)

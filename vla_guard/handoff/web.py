@@ -1,4 +1,4 @@
-"""What the operator's page and the /act server share: a socket, a token and uvicorn."""
+"""What the operator's page and the robots' server share: a socket, a token and uvicorn."""
 
 import ipaddress
 import secrets
@@ -15,6 +15,7 @@ MAX_PAGE_MESSAGE = 8192
 
 
 def listen(host: str, port: int) -> socket.socket:
+    """A listening socket. Port 0 takes any free one."""
     try:
         listener = socket.create_server(
             (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
@@ -31,11 +32,8 @@ def is_loopback(listener: socket.socket) -> bool:
 
 
 def has_token(connection: HTTPConnection, token: str) -> bool:
-    """In the URL or as a bearer token. The URL is the one thing that any client lets its user change."""
-    given = connection.query_params.get("token") or connection.headers.get("authorization", "").removeprefix(
-        "Bearer "
-    )
-    return secrets.compare_digest(given.encode(), token.encode())
+    """Whether a request's address has `?token=` with this token."""
+    return secrets.compare_digest(connection.query_params.get("token", "").encode(), token.encode())
 
 
 def server_for(app: ASGIApp, max_message: int = MAX_PAGE_MESSAGE) -> uvicorn.Server:

@@ -67,9 +67,9 @@ def play_and_record(
             if folder:
                 folder.write(episode, model, video)
             episode.frames, episode.model = None, model
+            done[str(episode.name)] = episode
             if was_unattended(episode):
                 continue
-            done[str(episode.name)] = episode
             listener.finished(episode)
             notice = drift.add_episode(episode)
             if notice:

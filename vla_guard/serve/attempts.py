@@ -16,6 +16,8 @@ from vla_guard.serve.answers import RequestError
 
 # Older attempts are labelled in the run's folder, with --outcomes.
 RECENT = 50
+# In place of a robot's name, which a folder does not keep.
+EARLIER_RUN = "Earlier"
 INSUFFICIENT_STORAGE = 507
 
 
@@ -61,6 +63,10 @@ class Attempts:
         self.problem: str | None = None
         self._say = say
         self._writing = asyncio.Lock()
+        # A restart ends the attempts under way, and they must still be labelled.
+        for episode in folder.latest(RECENT) if folder else ():
+            earlier = Attempt(EARLIER_RUN, episode, None, None, True, _is_in_folder=True, _is_counted=True)
+            self.recent[str(episode.name)] = earlier
 
     def add(self, robot: str, episode: Episode, picture: Picture, model: ModelIdentity | None) -> Attempt:
         """Take an attempt that has just ended. `save` writes it."""

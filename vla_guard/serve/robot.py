@@ -74,6 +74,7 @@ class Robot:
         # For each instruction since the last reset, its attempt, or None for the one under way.
         self._earlier: dict[str, Attempt | None] = {}
         self._may_be_two_arms = False
+        self._show()
 
     @property
     def verdict(self) -> Verdict:
@@ -83,6 +84,11 @@ class Robot:
     def is_latched(self) -> bool:
         """Whether the policy is locked out until a reset or a hand-back."""
         return self.in_episode and self.supervisor.control is not Control.AUTONOMOUS
+
+    @property
+    def is_stopped(self) -> bool:
+        """Whether it gets no action at all until a reset."""
+        return self.in_episode and self.supervisor.control is Control.ABORTED
 
     @property
     def has_open_attempt(self) -> bool:
@@ -95,8 +101,8 @@ class Robot:
         return self.has_open_attempt and self._attempts.folder is not None
 
     def poll(self, situation: Situation) -> Command | None:
-        """As its supervisor's operator. Once the attempt has ended, the arm waits with no time limit."""
-        return self.board.poll(situation) if self.has_open_attempt else Command()
+        """As its supervisor's operator. After `stand_by`, the arm waits with no time limit."""
+        return Command() if self.board.is_over else self.board.poll(situation)
 
     def find_episode(self, instruction: str) -> None:
         """Begin another episode if this request surely does. When in doubt, the episode goes on."""
@@ -164,12 +170,12 @@ class Robot:
         episode = self.supervisor.end(success)
         attempt = self.last_attempt = self._attempts.add(self.name, episode, self.board.picture, self._model)
         self._earlier[episode.key] = attempt
-        self.board.end(episode.outcome.value)
         return attempt
 
     def stand_by(self) -> None:
         """After an attempt's end, keep the policy from a client that knows nothing of it."""
         if self._settings.mode != "log":
+            self.board.end()
             self.supervisor.pause()
             self.doubt_arm()
             self._show()
@@ -217,7 +223,7 @@ class Robot:
 
     def _leave_episode(self) -> None:
         self.end_attempt(None)
-        self.board.stop_calling()
+        self.board.end()
         self.in_episode = False
 
     def _leaves_arm_under_last_action(self, chunk: Chunk) -> bool:

@@ -4,6 +4,8 @@
 const AXIS_KEYS = [["KeyW", "KeyS"], ["KeyA", "KeyD"], ["KeyF", "KeyR"], ["KeyJ", "KeyL"], ["KeyI", "KeyK"], ["KeyE", "KeyQ"]];
 const AXIS_STICKS = ["left stick ↕", "left stick ↔", "right stick ↕", "D-pad ↔", "D-pad ↕", "right stick ↔"];
 const BUTTON_KEYS = { KeyT: "take_over", KeyB: "hand_back", KeyP: "pause", Escape: "abort" };
+// These press the first of their buttons that is on the page.
+const CHOICE_KEYS = { Enter: ["again", "go_on"], KeyX: ["skip"] };
 const NEXT_GROUP_KEY = "KeyG";
 // Numbered as in the browsers' standard mapping.
 const PAD_BUTTONS = { 1: "pause", 2: "take_over", 3: "hand_back", 8: "abort" };
@@ -51,7 +53,7 @@ class Controls {
   }
 
   get robot() {
-    return this.link.update?.robot;
+    return this.link.robot;
   }
 
   get isDriving() {
@@ -73,22 +75,27 @@ class Controls {
   }
 
   toggleGrip(name = this.robot && this.group.gripper) {
-    if (this.isDriving && name) this.link.send({ grip: name });
+    if (name) this.link.command({ grip: name });
   }
 
   keyDown(event) {
     // A key let go while Ctrl, Alt or Cmd is down may never report it.
     if (event.ctrlKey || event.altKey || event.metaKey) return this.releaseKeys();
-    if (event.code === "Space") {
-      if (event.target.matches?.("button, input")) return;
-      event.preventDefault();
-    }
+    // These press the button that has the focus.
+    if (["Space", "Enter"].includes(event.code) && event.target.matches?.("button")) return;
+    if (event.code === "Space") event.preventDefault();
     if (event.repeat) return;
     if (event.code === "Space") this.toggleGrip();
     else if (event.code === NEXT_GROUP_KEY) this.chooseGroup(this.groupNumber + 1);
     else if (event.code in BUTTON_KEYS) element(BUTTON_KEYS[event.code]).click();
-    else this.held.add(event.code);
+    else if (event.code in CHOICE_KEYS) CHOICE_KEYS[event.code].map(element).find((button) => !button.hidden)?.click();
+    else if (AXIS_KEYS.flat().includes(event.code)) this.hold(event.code);
     this.sendMotion();
+  }
+
+  hold(code) {
+    this.held.add(code);
+    if (this.robot?.can_steer && !this.isDriving) this.link.refuse(this.link.stalled ? "The link is down." : "Take over first.");
   }
 
   releaseKeys() {
@@ -121,6 +128,6 @@ class Controls {
       const [less, more] = AXIS_KEYS[axis];
       motion[this.group.first + axis] = this.held.has(more) - this.held.has(less) + pad[axis];
     });
-    this.link.send({ motion });
+    this.link.transmit({ motion });
   }
 }
