@@ -12,8 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from vla_guard import Guard, calibrate, read_episodes
-from vla_guard.calibration.alarms import NO_ALARM, alarm_steps, share_saved
-from vla_guard.calibration.ranking import mean_or_nan
+from vla_guard.calibration.alarms import NO_ALARM, alarm_steps, mean_or_nan, share_saved
 from vla_guard.core.errors import GuardWarning
 from vla_guard.episodes import Dataset, Episode
 from vla_guard.episodes.matching import rule_for
@@ -60,8 +59,7 @@ def live_alarm(guard: Guard, episode: Episode) -> int:
 
 def array_alarm(guard: Guard, episode: Episode) -> int:
     """The same from the scores' array form, for studies that judge very many episodes."""
-    assert guard.space is not None
-    trajectory = episode.trajectory(guard.space, guard.chunk_steps)
+    trajectory = episode.trajectory(guard.scored_space(episode.dof), guard.chunk_steps)
     rule = rule_for(guard, trajectory)
     return int(alarm_steps([rule.scorer.for_task(episode.key).score(trajectory)], rule.threshold)[0])
 

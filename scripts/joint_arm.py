@@ -13,7 +13,7 @@ from vla_guard import ActionSpace
 from vla_guard.core.actions import Array
 from vla_guard.episodes import Dataset, Episode, Outcome
 
-type Fault = Literal["miss", "drop", "jam", "freeze"]
+Fault = Literal["miss", "drop", "jam", "freeze"]
 
 TASK = "put the block in the bin"
 # Poses of the five joints, in degrees.
@@ -23,7 +23,7 @@ PLACE = np.array([45.0, 5, -10, 60, -15])
 LIFT = np.array([0.0, -25, -10, 10, 0])
 # The jaw's opening, from 0 (shut) to 1.
 OPEN, SHUT = 0.8, 0.0
-# A fault shows once a joint is this many degrees, or the jaw this share of its travel, from where it would be.
+# A fault shows once it has put a joint off by these degrees, or the jaw by this share of its travel.
 JOINT_SHOWS, JAW_SHOWS = 5.0, 0.05
 
 

@@ -1,8 +1,8 @@
 """Rebuilds what ships ready-made: the starting weights, a guard for each LIBERO suite, and the demo's guard.
 
-python -m scripts.ready_guards REFERENCE DEMO_RUN
+python -m scripts.ready_guards REFERENCE [DEMO_RUN]
 
-DEMO_RUN is from `vla-guard run --suite demo --episodes 5000-5149`.
+DEMO_RUN is from `vla-guard run --suite demo --episodes 5000-5074`. It makes the demo's guard.
 """
 
 import argparse
@@ -12,7 +12,7 @@ from pathlib import Path
 
 from scripts.real_episodes import read_suites
 from scripts.starting_weights import learn, lessons_of
-from vla_guard import Guard, calibrate, demo, read_episodes
+from vla_guard import Guard, calibrate, demo
 from vla_guard.calibration.weights import STARTING_WEIGHTS, Weights
 from vla_guard.episodes import Dataset
 from vla_guard.guard.file import READY_GUARDS
@@ -25,7 +25,7 @@ CREDIT = """\
 
 def ready_guard(data: Dataset, weights: Weights) -> Guard:
     """The rules of `data`'s guard that hold for any task."""
-    guard = calibrate(data, weights=weights).guard
+    guard = calibrate(data, space="libero", weights=weights).guard
     assert guard.provenance is not None
     rules = [rule for rule in guard.rules if rule.tasks is None]
     provenance = replace(guard.provenance, method="evidence, any task")
@@ -35,18 +35,19 @@ def ready_guard(data: Dataset, weights: Weights) -> Guard:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("reference", type=Path)
-    parser.add_argument("demo_run", type=Path)
+    parser.add_argument("demo_run", type=Path, nargs="?")
     args = parser.parse_args()
-    suites, demo_run = read_suites(args.reference), read_episodes(args.demo_run)
+    suites = read_suites(args.reference)
 
-    weights = learn([lessons_of(data) for data in (*suites.values(), demo_run)])
+    weights = learn([lessons_of(data) for data in suites.values()])
     STARTING_WEIGHTS.write_text(json.dumps(weights, indent=2) + "\n")
     READY_GUARDS.mkdir(exist_ok=True)
     for suite, data in suites.items():
         path = READY_GUARDS / f"{suite}.yaml"
         ready_guard(data, weights).save(path)
         path.write_text(CREDIT.format(suite=suite) + path.read_text())
-    calibrate(demo_run, weights=weights).guard.save(Path(demo.__file__).with_name("guard.yaml"))
+    if args.demo_run:
+        calibrate(args.demo_run, weights=weights).guard.save(Path(demo.__file__).with_name("guard.yaml"))
 
 
 if __name__ == "__main__":

@@ -24,15 +24,15 @@ def random_trajectory(rng, space, steps):
     signals = {
         "position": rng.normal(0, 0.01, (steps, 3)).cumsum(axis=0),
         "target": actions.cumsum(axis=0),
-        "gripper_width": rng.uniform(0.01, 0.08, (steps, 2)),
+        "gripper_width": rng.uniform(0.01, 0.08, (steps, len(space.grippers) or 2)),
     }
     return Trajectory("task", True, actions, rng.uniform(0, 2, actions.shape), signals)
 
 
-def fitted(successes, space, state, with_routes):
+def fitted(successes, space, state, with_routes, limits=None):
     norms = Norms.of(successes, space, state)
     routes = {"task": Routes.of(norms.batch(successes), norms.steps)} if with_routes else None
-    return EvidenceScorer(dict.fromkeys(CLUES, 1.0), norms, routes).for_task("task")
+    return EvidenceScorer(dict.fromkeys(CLUES, 1.0), norms, routes, limits, level=20).for_task("task")
 
 
 @st.composite
@@ -46,11 +46,12 @@ def scorers_and_episodes(draw):
         random_trajectory(rng, space, steps)
         for steps in draw(st.lists(st.integers(1, 60), min_size=1, max_size=4))
     ]
-    scorer = fitted(
-        successes, space, draw(st.sampled_from([None, "position", "target"])), draw(st.booleans())
-    )
+    state = draw(st.sampled_from([None, "position", "target"]))
+    limits = draw(st.sampled_from([None, {"empty_hold": 0.1, "empty_carry": 0.1}]))
+    scorer = fitted(successes, space, state, draw(st.booleans()), limits)
     episode = random_trajectory(rng, space, draw(st.integers(1, 150)))
-    episode.signals["gripper_width"][rng.random(len(episode)) < 0.3] = 0.001
+    episode.signals["gripper_width"] = episode.signals["gripper_width"].repeat(8, axis=0)[: len(episode)]
+    episode.signals["gripper_width"][rng.random(len(episode)) < 0.1] = 0.001
     return scorer, episode
 
 

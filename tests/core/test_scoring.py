@@ -9,7 +9,7 @@ from hypothesis.extra.numpy import arrays
 
 from vla_guard import InputError, WindowScorer, action_entropy
 from vla_guard.scoring import FlipScorer, HighestScorer, TimerScorer
-from vla_guard.scoring.motion import Motion, describe
+from vla_guard.scoring.format_1 import Motion, describe
 
 
 def equation_8(actions, entropy, step, window, alpha, beta):

@@ -4,14 +4,14 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import stats
 from sklearn.metrics import roc_curve
 
 from scripts.cross_validate import Figures, actions_alone, array_alarm, live_alarm
 from scripts.synthetic import make_dataset, with_state, write_csv
 from vla_guard import Guard, InputError, WindowScorer, calibrate
 from vla_guard.calibration import with_false_alarms
-from vla_guard.calibration.alarms import NO_ALARM
-from vla_guard.calibration.ranking import auroc
+from vla_guard.calibration.alarms import NO_ALARM, auroc
 from vla_guard.calibration.search import PeakScores, tune
 from vla_guard.calibration.thresholds import conformal_threshold, youden_threshold
 from vla_guard.calibration.weights import starting_weights
@@ -36,6 +36,23 @@ def test_the_conformal_threshold_bounds_false_alarms(successes, rate):
     draws = np.random.default_rng(0).uniform(size=(1000, successes))
     rates = np.array([1 - conformal_threshold(draw, rate) for draw in draws])
     assert rate - 1 / successes < rates.mean() <= rate + 3 * rates.std() / 1000**0.5
+
+
+@pytest.mark.parametrize(
+    ("successes", "rate", "rank"),
+    [(19, 0.05, 19), (38, 0.05, 38), (39, 0.05, 38), (58, 0.05, 57), (8, 0.2, 8)],
+)
+def test_the_conformal_threshold_is_the_peak_at_its_rank(successes, rate, rank):
+    # The rank is ceil((n + 1) * (1 - rate)). Each case is next to a count at which it steps.
+    assert conformal_threshold(np.arange(1.0, successes + 1), rate) == pytest.approx(rank)
+
+
+@pytest.mark.parametrize("successes", [19, 30, 38, 55])
+@pytest.mark.parametrize("peaks", [stats.uniform, stats.norm, stats.expon])
+def test_an_interpolated_threshold_uses_the_rate_and_keeps_to_it(successes, peaks):
+    draws = peaks.rvs(size=(1000, successes), random_state=0)
+    rates = peaks.sf([conformal_threshold(draw, 0.05, interpolate=True) for draw in draws])
+    assert 0.042 < rates.mean() <= 0.05 + 3 * rates.std() / 1000**0.5
 
 
 @given(st.lists(st.tuples(st.integers(0, 6), st.booleans()), max_size=30))

@@ -82,7 +82,7 @@ def test_the_deadline_takes_its_share_of_the_false_alarms():
     rule = calibrate(data).guard.rules[0]
     assert rule.scorer.steps == len(data.episodes[0])
     assert np.isinf(rule.success_peaks).sum() == 1
-    assert rule.threshold == conformal_threshold(np.array(rule.success_peaks), 0.05)
+    assert rule.threshold == conformal_threshold(np.array(rule.success_peaks), 0.05, interpolate=True)
 
 
 def test_a_success_is_never_compared_with_its_own_route_or_a_siblings():
@@ -115,8 +115,8 @@ def test_weights_are_never_adjusted_on_the_episodes_that_they_score(monkeypatch)
         return start * len(lessons)
 
     monkeypatch.setattr(default_score, "adjust", adjust)
-    flat = {inputs.key: {"lost_time": 1.0, "remaining": 1.0}}
-    (score,) = default_score.fit_evidence(inputs, flat, seed=0)
+    flat = {inputs.key: {"stall": 1.0, "remaining": 1.0}}
+    (score,) = default_score.weigh_clues(inputs, flat, seed=0)
     (unadjusted,) = np.array([default_score._as_array(flat[inputs.key])]) @ inputs.table.values
     clues = [default_score.CLUES.index(clue) for clue in inputs.clues]
     for index in np.flatnonzero(records.success):
@@ -241,7 +241,7 @@ def test_near_repeats_change_nothing():
     alone, repeated = calibrate(data), calibrate(with_near_repeats(data))
     assert repeated.guard.provenance.successes == alone.guard.provenance.successes == 36
     assert repeated.guard.threshold == alone.guard.threshold
-    assert "96 episodes repeat others" in " ".join(repeated.notes)
+    assert "repeats of others: 96 episodes" in " ".join(repeated.notes)
 
 
 def test_many_runs_from_a_few_starts_count_as_few():

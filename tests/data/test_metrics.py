@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import metrics
 
-from vla_guard.calibration.ranking import auroc
+from vla_guard.calibration.alarms import auroc
 from vla_guard.episodes import Episode, Outcome
 from vla_guard.evaluation.methods import prefix_cvar
 from vla_guard.evaluation.metrics import exact_interval, measure, trade_off, within_task_auroc

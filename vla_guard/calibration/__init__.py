@@ -1,4 +1,4 @@
-"""From recorded episodes to a guard."""
+"""Calibration: from recorded episodes to a guard. Start reading at `fitting.calibrate`."""
 
 from vla_guard.calibration.fitting import DEFAULT_RATE, Calibration, calibrate, with_false_alarms
 

@@ -1,4 +1,4 @@
-"""When whole episodes' scores would have raised the alarm, and what that would have saved."""
+"""When whole episodes' scores would have raised the alarm, what that saves, and how they rank."""
 
 from collections.abc import Sequence
 
@@ -10,6 +10,7 @@ NO_ALARM = -1
 
 
 def peaks(traces: Sequence[Array]) -> Array:
+    """Each episode's highest score."""
     return np.array([trace.max() for trace in traces])
 
 
@@ -34,3 +35,17 @@ def steps_after_alarm(alarms: Array, lengths: Array) -> Array:
 def share_saved(alarms: Array, lengths: Array) -> Array:
     """`steps_after_alarm` as a share of each episode: 1 - (steps up to and including the alarm) / length."""
     return steps_after_alarm(alarms, lengths) / lengths
+
+
+def auroc(scores: Array, failed: Array) -> float:
+    """The chance that a failure outscores a success, a tie counting half. NaN without both classes."""
+    successes, failures = np.sort(scores[~failed]), scores[failed]
+    if not len(successes) or not len(failures):
+        return np.nan
+    beaten = successes.searchsorted(failures, "left") + successes.searchsorted(failures, "right")
+    return float(beaten.mean() / (2 * len(successes)))
+
+
+def mean_or_nan(values: Array) -> float:
+    """The mean, or NaN for no values."""
+    return float(values.mean()) if len(values) else np.nan

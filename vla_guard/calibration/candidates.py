@@ -19,7 +19,7 @@ SPLIT_FOLDS = 20
 
 @dataclass(eq=False)
 class CandidateScore:
-    """A fitted score, and what it makes of each episode as a stranger.
+    """A fitted score, and its leave-one-out scores of the episodes.
 
     Attributes:
         name: In tables.
@@ -29,6 +29,7 @@ class CandidateScore:
         held_out: True for the episodes whose scores mean something, shape (episodes,). The rest the
             score has learnt from, or cannot judge.
         tasks: The only ones that it can judge, or None.
+        past_a_limit: For each of `successes`, whether a sign would have alarmed had it been a new episode.
     """
 
     name: str
@@ -37,6 +38,7 @@ class CandidateScore:
     scores: Array
     held_out: Array
     tasks: frozenset[str] | None = None
+    past_a_limit: Array | None = None
 
     @cached_property
     def successes(self) -> Array:

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from vla_guard.calibration.bounding import saved
+from vla_guard.calibration.alarms import share_saved
 from vla_guard.calibration.candidates import CandidateScore
 from vla_guard.core.actions import Array
 
@@ -38,4 +38,4 @@ def _assured_lead(rival: CandidateScore, default: CandidateScore) -> float:
 def _saved_in_bulk(score: CandidateScore, failures: Array) -> Array:
     thresholds = np.quantile(score.peaks, BULK_QUANTILES, method="higher")
     waits = np.array([score.steps_to_alarm(index, thresholds) for index in failures])
-    return saved(waits, score.records.lengths[failures, None]).mean(axis=1)
+    return share_saved(waits, score.records.lengths[failures, None]).mean(axis=1)

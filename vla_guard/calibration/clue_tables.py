@@ -13,6 +13,7 @@ from vla_guard.core.step import Trajectory
 from vla_guard.scoring.clues import CLUES, measure
 from vla_guard.scoring.norms import WIDTH, Norms
 from vla_guard.scoring.routes import MAX_ROUTES, Routes
+from vla_guard.scoring.signs import SIGNS
 
 # Episodes are measured together, in batches of about this many steps with their padding.
 BATCH_STEPS = 12_000
@@ -26,6 +27,7 @@ class ClueTable:
         norms: Of the successes.
         routes: By task. Empty if the clues hold for any task.
         values: The episodes' steps end to end, shape (clues, all steps).
+        signs: The same for the signs, shape (signs, all steps).
         measured: False for the episodes of tasks that have no routes, shape (episodes,).
     """
 
@@ -33,16 +35,20 @@ class ClueTable:
     norms: Norms
     routes: dict[str, Routes]
     values: Array
+    signs: Array
     measured: Array
 
     @classmethod
     def for_any_task(cls, records: Records) -> "ClueTable":
-        """From the commands and the gripper's width.
+        """From the commands, the gripper's width, and how the joints follow their targets.
 
         The measured place is left out. Without routes it shows only that the hand stands still, which it
         also does in successes that push against a drawer.
         """
         table = cls._empty(records, state=None)
+        if records.space.feedback in records.signals:
+            with_feedback = Norms.of(records.select(records.success), records.space, records.space.feedback)
+            table.norms = replace(table.norms, servos=with_feedback.servos)
         table._fill(np.arange(len(records.lengths)))
         return table
 
@@ -88,14 +94,17 @@ class ClueTable:
             norms,
             entropy=norms.entropy if records.has_entropy else None,
             empty_widths=norms.empty_widths if WIDTH in records.signals else [],
+            jaws=norms.jaws if norms.jaws and norms.jaws.signal in records.signals else None,
         )
-        values = np.zeros((len(CLUES), records.lengths.sum()))
-        return cls(records, norms, {}, values, np.zeros(len(records.lengths), dtype=bool))
+        values, signs = (np.zeros((len(names), records.lengths.sum())) for names in (CLUES, SIGNS))
+        return cls(records, norms, {}, values, signs, np.zeros(len(records.lengths), dtype=bool))
 
     def _learn_routes(self, successes: list[Trajectory], shown: list[Trajectory], steps: float) -> Routes:
-        reader = replace(self.norms, entropy=None)
+        reader = replace(self.norms, entropy=None, servos=None)
         if not all(WIDTH in demonstration.signals for demonstration in shown):
             reader = replace(reader, empty_widths=[])
+        if reader.jaws and not all(reader.jaws.signal in demonstration.signals for demonstration in shown):
+            reader = replace(reader, jaws=None)
         return Routes.of(reader.batch(successes + shown), steps)
 
     def _fill(
@@ -108,9 +117,10 @@ class ClueTable:
             size = max(BATCH_STEPS // records.lengths[waiting[0]], 1)
             batch, waiting = waiting[:size], waiting[size:]
             hidden = None if route_families is None else records.families[batch, None] == route_families
-            clues = measure(self.norms.batch(records.select(batch)), self.norms, routes, hidden)
+            clues, signs = measure(self.norms.batch(records.select(batch)), self.norms, routes, hidden)
             for row, index in enumerate(batch):
                 self.values[:, records.steps_of(index)] = clues[:, row, : records.lengths[index]]
+                self.signs[:, records.steps_of(index)] = signs[:, row, : records.lengths[index]]
         self.measured[episodes] = True
 
 

@@ -8,12 +8,14 @@ import numpy as np
 from vla_guard.calibration.candidates import CandidateScore
 from vla_guard.calibration.clue_tables import ClueTable
 from vla_guard.calibration.records import Records
+from vla_guard.calibration.sign_limits import with_signs
 from vla_guard.calibration.weights import Samples, Weights, adjust
 from vla_guard.core.actions import Array
 from vla_guard.core.step import TARGET, Trajectory
 from vla_guard.scoring import EvidenceScorer
 from vla_guard.scoring.clues import CLUES, ROUTE_CLUES
-from vla_guard.scoring.norms import travel_axes
+from vla_guard.scoring.norms import WIDTH, commands_places
+from vla_guard.scoring.signs import GRASP_SIGNS, JAM, SIGNS
 
 NAME = "evidence"
 MEASURED_STATES = ("position", "joints")
@@ -27,57 +29,79 @@ SINGLE_PRECISION = 1e-3
 
 
 class Inputs(NamedTuple):
-    """What one form of the score reads, beside the actions."""
+    """What one form of the score reads, beside the actions and its table's state."""
 
     table: ClueTable
     width: bool
+    servos: bool = False
     entropy: bool = False
 
     @property
     def key(self) -> str:
-        """Under which its starting weights are kept."""
-        measured = self.table.norms.state in MEASURED_STATES
+        """The name under which its starting weights are kept."""
+        measured = self.table.norms.state not in (None, TARGET)
         parts = {"routes": bool(self.table.routes), "actions": True, "state": measured, "width": self.width}
         return " + ".join(part for part, is_read in parts.items() if is_read)
 
     @property
     def clues(self) -> list[str]:
-        """Those that it can measure."""
+        """The clues that it weighs."""
         unseen = {"empty_grasp": not self.width, "doubt": not self.entropy}
         unseen |= dict.fromkeys(ROUTE_CLUES, not self.table.routes)
+        # With routes, off_schedule says the same, and on suites that were left out this added nothing.
+        unseen["lost_time"] = bool(self.table.routes)
         return [clue for clue in CLUES if not unseen.get(clue)]
 
     @property
+    def signs(self) -> list[str]:
+        """The signs that it can measure."""
+        jaws = self.table.norms.jaws
+        reads_jaws = self.table.routes and jaws and (self.width or jaws.signal != WIDTH)
+        return [*(GRASP_SIGNS if reads_jaws else ()), *([JAM] if self.servos else [])]
+
+    @property
     def name(self) -> str:
-        state = self.table.norms.state
-        read = {state: state in MEASURED_STATES, "width": self.width, "entropy": self.entropy}
+        """Its name in tables."""
+        norms = self.table.norms
+        state = norms.servos.signal if self.servos and norms.servos else norms.state
+        read = {state: state not in (None, TARGET), "width": self.width, "entropy": self.entropy}
         signals = ", ".join(str(name) for name, is_read in read.items() if is_read) or "actions alone"
         return f"{NAME}{'' if self.table.routes else ', any task'} ({signals})"
 
 
 def inputs_with_routes(records: Records, demonstrations: Sequence[Trajectory], seed: int) -> list[Inputs]:
-    """The richest first. Empty if no task has the successes for routes."""
+    """The forms for known tasks, the richest first. Empty if no task has the successes for routes."""
     space = records.space
-    commanded = TARGET if space.absolute and set(travel_axes(space)) <= set(space.target_axes) else None
-    states = [*(name for name in MEASURED_STATES if name in records.signals), commanded]
+    commanded = TARGET if commands_places(space) else None
+    measured = dict.fromkeys(name for name in (space.feedback, *MEASURED_STATES) if name in records.signals)
     found = []
-    for state in states:
+    for state in (*measured, commanded):
         table = ClueTable.with_routes(records, state, demonstrations, seed)
+        servos = table.norms.servos is not None
         # Each form stores the routes again, so the width alone gets one only if nothing else was measured.
-        if table.norms.empty_widths and (state != commanded or len(states) == 1):
-            found.append(Inputs(table, width=True))
-        found.append(Inputs(table, width=False))
+        if table.norms.empty_widths and (state != commanded or not measured):
+            found.append(Inputs(table, width=True, servos=servos))
+        found.append(Inputs(table, width=False, servos=servos))
     return [inputs for inputs in found if inputs.table.routes]
 
 
 def inputs_for_any_task(records: Records) -> list[Inputs]:
-    """The richest first."""
+    """The forms that need no routes, the richest first."""
     table = ClueTable.for_any_task(records)
-    return [Inputs(table, width) for width in (True, False) if table.norms.empty_widths or not width]
+    widths = (True, False) if table.norms.empty_widths else (False,)
+    servos = (True, False) if table.norms.servos else (False,)
+    return [Inputs(table, width, with_servos) for with_servos in servos for width in widths]
 
 
-def fit_evidence(inputs: Inputs, starting: Weights, seed: int) -> list[CandidateScore]:
+def fit_evidence(inputs: Inputs, starting: Weights, rate: float, seed: int) -> list[CandidateScore]:
     """The score for `inputs`, after one that also reads entropies if they have earned a weight."""
+    table = inputs.table
+    signs = {name: table.signs[SIGNS.index(name)] for name in inputs.signs}
+    return [with_signs(score, signs, table.norms, rate) for score in weigh_clues(inputs, starting, seed)]
+
+
+def weigh_clues(inputs: Inputs, starting: Weights, seed: int) -> list[CandidateScore]:
+    """`fit_evidence`, without the signs."""
     table, records = inputs.table, inputs.table.records
     failures, successes = table.measured & records.fair_failures, table.measured & records.fair_successes
     if not table.routes or failures.sum() < FAILURES_TO_ADJUST or successes.sum() < SUCCESSES_TO_ADJUST:

@@ -4,6 +4,7 @@ import math
 
 from vla_guard.calibration.records import Records
 from vla_guard.calibration.thresholds import alarms_allowed
+from vla_guard.core.wording import counted, some_of
 from vla_guard.guard import Rule
 
 # A success that peaks this many times as high as any other costs the guard much of its lead.
@@ -13,7 +14,8 @@ FAR_ABOVE = 1.3
 def notes_on_records(records: Records) -> list[str]:
     notes = []
     if records.repeats:
-        notes.append(f"{records.repeats} episodes repeat others, exactly or nearly, and are counted once.")
+        count, names = counted(len(records.repeats), "episode"), some_of(records.repeats)
+        notes.append(f"Left out as exact or near repeats of others: {count} ({names}).")
     if not records.left_alone.all():
         notes.append(
             f"{(~records.left_alone).sum()} successes would have been stopped had they scored higher. They "

@@ -1,6 +1,7 @@
 """The episodes of one calibration, and what each may be used for."""
 
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -27,14 +28,18 @@ class Records:
         space: What their actions mean.
         families: A number that each shares with its siblings.
         left_alone: Whether each was going to run to its end whatever its score.
-        repeats: How many episodes were dropped as repeats.
+        suites: The benchmark suite of each, or None.
+        full_lengths: The steps of each as it was recorded. `lengths` leaves out any that were cut.
+        repeats: The names of the episodes that were dropped as repeats.
     """
 
     trajectories: list[Trajectory]
     space: ActionSpace
     families: Array
     left_alone: Array
-    repeats: int = 0
+    suites: Array
+    full_lengths: Array
+    repeats: list[str | int] = field(default_factory=list)
 
     @classmethod
     def of(cls, dataset: Dataset) -> "Records":
@@ -51,7 +56,13 @@ class Records:
         families, is_repeat = find_relatives(trajectories, space.motion_axes, starts)
         kept = np.flatnonzero(~is_repeat)
         return cls(
-            [trajectories[i] for i in kept], space, families[kept], kept < len(labelled), int(is_repeat.sum())
+            trajectories=[trajectories[index] for index in kept],
+            space=space,
+            families=families[kept],
+            left_alone=kept < len(labelled),
+            suites=np.array([episodes[index].suite for index in kept], dtype=object),
+            full_lengths=np.array([len(episodes[index]) for index in kept]),
+            repeats=[episodes[index].name for index in np.flatnonzero(is_repeat)],
         )
 
     @cached_property
@@ -96,12 +107,28 @@ class Records:
     def patchy_signals(self) -> set[str]:
         """Those of the arm's state that some episodes have and others lack."""
         somewhere = set().union(*(trajectory.signals for trajectory in self.trajectories))
-        return somewhere.intersection(ARM_STATE) - self.signals
+        return somewhere.intersection([*ARM_STATE, self.space.feedback]) - self.signals
 
     def best_measured(self) -> "Records":
         """The episodes that have all of `patchy_signals`."""
-        kept = np.array([self.patchy_signals <= each.signals.keys() for each in self.trajectories])
-        return Records(self.select(kept), self.space, self.families[kept], self.left_alone[kept])
+        return self.subset(
+            np.array([self.patchy_signals <= each.signals.keys() for each in self.trajectories])
+        )
+
+    def subset(self, kept: Array) -> "Records":
+        """The episodes at which `kept` is True."""
+        return Records(
+            self.select(kept),
+            self.space,
+            self.families[kept],
+            self.left_alone[kept],
+            self.suites[kept],
+            self.full_lengths[kept],
+        )
+
+    def in_tasks(self, tasks: Collection[str]) -> Array:
+        """True for the episodes of these tasks."""
+        return np.array([task in tasks for task in self.tasks], dtype=bool)
 
     def count_successes(self, among: Array | bool = True) -> int:
         """How many of the fair successes count towards a bound on false alarms."""
@@ -109,7 +136,7 @@ class Records:
         return int(np.minimum(sizes, SIBLINGS_THAT_COUNT).sum())
 
     def select(self, chosen: Array) -> list[Trajectory]:
-        """By a mask, or by their indices."""
+        """The trajectories that a mask, or an array of indices, picks."""
         return [self.trajectories[index] for index in np.arange(len(self.trajectories))[chosen]]
 
     def steps_of(self, index: int) -> slice:

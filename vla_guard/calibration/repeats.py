@@ -104,7 +104,7 @@ class _Likeness:
             for actions in (trajectory.actions for trajectory in trajectories)
         ]
         # Shape (episodes, 2, probes, axes): the commands, then the places.
-        self._values = np.array(probed)[..., motion_axes]
+        self._values: Array = np.array(probed)[..., motion_axes]
         sizes = np.linalg.norm(self._values, axis=-1)
         usual_command = sizes[:, 0].mean()
         self._telling = (sizes[:, 0] > MOVING * usual_command) & (steps < lengths[:, None])

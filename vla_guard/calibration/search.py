@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from vla_guard.calibration.ranking import auroc
+from vla_guard.calibration.alarms import auroc
 from vla_guard.core.actions import Array
 from vla_guard.core.step import Trajectory
 from vla_guard.episodes.record import Episode, failed

@@ -21,7 +21,7 @@ def alarms_allowed(successes: int, rate: float) -> int:
     return math.floor((successes + 1) * _exact(rate))
 
 
-def conformal_threshold(peaks: Array, rate: float) -> float:
+def conformal_threshold(peaks: Array, rate: float, interpolate: bool = False) -> float:
     """A new success peaks strictly above this with probability at most `rate`.
 
     A new success is as likely to take any rank among the n old ones, so it tops the k-th highest with
@@ -29,6 +29,10 @@ def conformal_threshold(peaks: Array, rate: float) -> float:
 
     Args:
         peaks: The highest score of each success, from a score that did not learn from it.
+        rate: The share of successes that may alarm.
+        interpolate: A whole rank leaves some of `rate` unused: 38 successes give 2.6% for 5%. This uses
+            the rest, by going part of the way to the next peak down. The bound then assumes that higher
+            peaks are rarer than lower ones.
     """
     needed = successes_needed(rate)
     if len(peaks) < needed:
@@ -36,7 +40,7 @@ def conformal_threshold(peaks: Array, rate: float) -> float:
             f"A false-alarm rate of {rate:g} takes at least {needed} successes, and there are "
             f"{len(peaks)}. Record more episodes, or raise --false-alarms."
         )
-    level = _level(peaks, rate)
+    level = _level(peaks, rate, interpolate)
     # Counts tie, and a tie must not alarm because the streaming form rounded its last bit upwards.
     return level + 1e-9 * max(abs(level), 1e-3)
 
@@ -55,13 +59,15 @@ def new_task_margin(peaks: Array, tasks: Array, rate: float) -> float:
     return max(float(excess[math.floor(len(peaks) * _exact(rate))]), 0.0)
 
 
-def held_out_false_alarms(peaks: Array, families: Array, rate: float) -> float:
+def held_out_false_alarms(peaks: Array, families: Array, rate: float, interpolate: bool = False) -> float:
     """The share of successes that alarm, each under the threshold that those outside its family set."""
     # A success that is not among the highest few has too many above it, whoever is left out.
     largest_family = np.unique(families, return_counts=True)[1].max()
-    suspects = np.argsort(-peaks)[: alarms_allowed(len(peaks), rate) + largest_family]
+    suspects = np.argsort(-peaks)[: alarms_allowed(len(peaks), rate) + largest_family + 1]
     others = [peaks[families != families[index]] for index in suspects]
-    alarms = sum(len(rest) and peaks[i] > _level(rest, rate) for i, rest in zip(suspects, others))
+    alarms = sum(
+        len(rest) and peaks[i] > _level(rest, rate, interpolate) for i, rest in zip(suspects, others)
+    )
     return float(alarms / len(peaks))
 
 
@@ -76,10 +82,15 @@ def youden_threshold(scores: Array, failed: Array) -> float:
     return float(levels[max(best - 1, 0)] + levels[best]) / 2
 
 
-def _level(peaks: Array, rate: float) -> float:
+def _level(peaks: Array, rate: float, interpolate: bool = False) -> float:
     """The conformal level or, where the peaks are too few for one, the highest."""
-    rank = len(peaks) - max(alarms_allowed(len(peaks), rate), 1)
-    return float(np.partition(peaks, rank)[rank])
+    allowed = alarms_allowed(len(peaks), rate)
+    highest_first = np.sort(peaks)[::-1]
+    level = float(highest_first[max(allowed, 1) - 1])
+    if interpolate and 1 <= allowed < len(peaks) and math.isfinite(level):
+        unused = float((len(peaks) + 1) * _exact(rate) - allowed)
+        level -= unused * (level - float(highest_first[allowed]))
+    return level
 
 
 def _exact(rate: float) -> Fraction:

@@ -97,8 +97,8 @@ def add_scores(parser: Any) -> None:
     )
 
 
-def add_fitting(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("data", nargs="+", metavar="DATA", type=Path, help=DATA_HELP)
+def add_fitting(parser: argparse.ArgumentParser, needs_data: bool = True) -> None:
+    parser.add_argument("data", nargs="+" if needs_data else "*", metavar="DATA", type=Path, help=DATA_HELP)
     parser.add_argument(
         "--false-alarms",
         type=rate,

@@ -67,6 +67,7 @@ class Provenance:
         profile: The extremes of the actions, by which other units are recognised.
         gripper_open: For a guard of format 1 or 2 that was calibrated on an undeclared gripper of 0s
             and 1s, which of the two it reads as open.
+        from_demonstrations: Whether a person's episodes, and none of the policy's, set the threshold.
         episodes: Fingerprints, by which evaluation spots a guard scored on its own episodes.
     """
 
@@ -84,6 +85,7 @@ class Provenance:
     signal_sizes: dict[str, int] = field(default_factory=dict)
     profile: ActionProfile | None = None
     gripper_open: Literal[0, 1] | None = None
+    from_demonstrations: bool = False
     episodes: list[str] = field(default_factory=list)
 
     def check_rate(self, control_rate: float | None) -> None:

@@ -16,6 +16,26 @@ class AlarmKind(str, Enum):
     MISMATCH = "mismatch"
     # A score passed its threshold, and names no particular sign of failure.
     SCORE = "score"
+    # The arm has left the paths of the task's successes, or their timing.
+    OFF_ROUTE = "off route"
+    # The gripper closed on nothing.
+    EMPTY_GRASP = "empty grasp"
+    # The gripper held the object, and lost it.
+    DROP = "dropped object"
+    # A joint does not follow its target.
+    JAM = "jammed joint"
+    # The arm hardly moves.
+    STALL = "stall"
+    # Too much of the task is left for the time that has passed.
+    LOST_TIME = "lost time"
+    # The gripper keeps closing and letting go.
+    REGRASP = "regrasp"
+    # The commands jerk back and forth.
+    JITTER = "jitter"
+    # The policy's entropy is high.
+    DOUBT = "doubt"
+    # The attempt has outlasted every success.
+    DEADLINE = "deadline"
 
     @property
     def is_fault(self) -> bool:

@@ -7,8 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.stats import binomtest
 
-from vla_guard.calibration.alarms import peaks, share_saved, steps_after_alarm
-from vla_guard.calibration.ranking import auroc, mean_or_nan
+from vla_guard.calibration.alarms import auroc, mean_or_nan, peaks, share_saved, steps_after_alarm
 from vla_guard.core.actions import Array
 from vla_guard.episodes.record import Episode
 from vla_guard.evaluation.results import Counts, Curve, Interval, Measures

@@ -6,7 +6,7 @@ from itertools import permutations
 import numpy as np
 from sklearn.metrics import accuracy_score, precision_recall_fscore_support
 
-from vla_guard.calibration.ranking import auroc
+from vla_guard.calibration.alarms import auroc
 from vla_guard.calibration.search import PeakScores
 from vla_guard.calibration.thresholds import youden_threshold
 from vla_guard.core.actions import Array

@@ -1,4 +1,4 @@
-"""The clues that an episode is failing, for one step at a time and for whole episodes.
+"""Clues: the features that the default score adds up, for one step at a time and for whole episodes.
 
 None has a unit. Time is counted in T, the median length of a success, and mean(x, m) is a running mean
 of x that forgets in m * T steps. Speeds and commands are divided by their means over successes. With
@@ -19,14 +19,16 @@ L(x) = log((min(x, 1.3) + 0.1) / 0.3), which is about zero for a typical success
 """
 
 import math
+from operator import lt
 from typing import NamedTuple
 
 import numpy as np
 
 from vla_guard.core.actions import Array
-from vla_guard.core.step import TARGET, Signals, Vector
+from vla_guard.core.step import Signals, Vector
 from vla_guard.scoring.norms import WIDTH, Batch, Norms, magnitude
-from vla_guard.scoring.routes import Describer, Routes, Whereabouts
+from vla_guard.scoring.routes import CoordinateTracker, RouteMatch, Routes
+from vla_guard.scoring.signs import GraspTracker, JamTracker, grasp_signs
 from vla_guard.scoring.smoothing import newest_share, running_mean
 
 ROUTE_CLUES = ("off_route", "off_schedule", "off_early", "drift")
@@ -70,8 +72,14 @@ class Memories(NamedTuple):
 MEMORIES = Memories()
 
 
-def measure(batch: Batch, norms: Norms, routes: Routes | None = None, hidden: Array | None = None) -> Array:
-    """Every clue at every step, shape (clues, episodes, steps). `hidden` is as for `Routes.locate_all`."""
+def measure(
+    batch: Batch, norms: Norms, routes: Routes | None = None, hidden: Array | None = None
+) -> tuple[Array, Array]:
+    """Every clue and every sign at every step. `hidden` is as for `Routes.locate_all`.
+
+    Returns:
+        The clues and the signs, in the order of CLUES and SIGNS. Each is of shape (names, episodes, steps).
+    """
     steps = routes.steps if routes else norms.steps
     share = _shares(steps)
     command = magnitude(batch.moves) / norms.command
@@ -88,7 +96,8 @@ def measure(batch: Batch, norms: Norms, routes: Routes | None = None, hidden: Ar
         empty = batch.empty
     elapsed = np.arange(1, command.shape[-1] + 1) / steps
     velocity = running_mean(_changes(batch.places) if norms.state else batch.moves, share.velocity)
-    stall = running_mean(np.exp(magnitude(velocity) / (-norms.speed * SLOW)), share.stall)
+    speed = magnitude(velocity) / norms.speed
+    stall = running_mean(np.exp(speed / -SLOW), share.stall)
     change = np.minimum(magnitude(_changes(batch.moves)) / norms.change, LARGEST_CHANGE)
     doubt = running_mean(batch.entropy / norms.entropy - 1, share.doubt) if norms.entropy else batch.entropy
     clues = [
@@ -105,7 +114,23 @@ def measure(batch: Batch, norms: Norms, routes: Routes | None = None, hidden: Ar
         running_mean(empty, share.empty_grasp),
         doubt,
     ]
-    return np.array(clues)
+    grasps = np.zeros((2, *command.shape))
+    if routes and routes.jaws and norms.jaws:
+        grasps = grasp_signs(where.held, batch.openings, batch.grips, speed, steps)
+    return np.array(clues), np.array([*grasps, batch.jam])
+
+
+class Spell:
+    """The first and the last step of the latest stretch in which something was so."""
+
+    def __init__(self) -> None:
+        self.first, self.last = 0, -1
+
+    def extend(self, step: int) -> None:
+        """It is so at `step`."""
+        if step > self.last + 1:
+            self.first = step
+        self.last = step
 
 
 class ClueTracker:
@@ -115,20 +140,30 @@ class ClueTracker:
         steps: How many it has seen.
         typical_steps: T.
         brief_grasps: How many grasps were let go at once.
+        grasps: Follows the grasp signs, if they can be measured.
+        joints: Follows the jam sign, if it can be measured.
+        stall: When the arm last stood still.
+        astray: When it was last off its routes.
+        empty: When a gripper was last shut on nothing.
     """
 
     def __init__(self, norms: Norms, routes: Routes | None) -> None:
         self._norms, self._routes = norms, routes
         self.typical_steps = routes.steps if routes else norms.steps
         self._share = _shares(self.typical_steps)
-        self._describer = Describer(self.typical_steps, len(norms.travel_axes), len(norms.gripper_axes))
+        self._coordinates = CoordinateTracker(
+            self.typical_steps, len(norms.travel_axes), len(norms.gripper_axes)
+        )
         self.steps = self.brief_grasps = 0
-        self._last_normal = dict.fromkeys(("empty_grasp", "stall", "off_route"), 0)
+        self.grasps = (
+            GraspTracker(norms.jaws, routes.steps) if norms.jaws and routes and routes.jaws else None
+        )
+        self.joints = JamTracker(norms.servos) if norms.servos else None
+        self.stall, self.astray, self.empty = Spell(), Spell(), Spell()
         self._held_for = [0] * len(norms.gripper_axes)
         self._place: Vector = [0.0] * len(norms.travel_axes)
         self._move: Vector = []
         self._velocity: Vector = []
-        self._was_empty = False
         self._travelled = self._progress = self._drift = 0.0
         self._stall = self._idle = self._jitter = self._empty = self._doubt = 0.0
 
@@ -145,7 +180,6 @@ class ClueTracker:
         self._move = move
         speed = self._follow_arm(move, signals)
         off_route, off_schedule, where = self._follow_routes(move, grips, command)
-        self.steps += 1
 
         self._stall += share.stall * (math.exp(-speed / SLOW) - self._stall)
         self._idle += share.idle * (math.exp(-command / IDLE) - self._idle)
@@ -155,10 +189,15 @@ class ClueTracker:
             self._follow_width(signals[WIDTH].tolist(), where.empty)
         if norms.entropy and entropy:
             self._doubt += share.doubt * (sum(entropy) / len(entropy) / norms.entropy - 1 - self._doubt)
-        if speed > SLOW:
-            self._last_normal["stall"] = self.steps
-        if off_route < ASTRAY:
-            self._last_normal["off_route"] = self.steps
+        if self.grasps:
+            self.grasps.advance(self.steps, where.held, grips, speed, signals)
+        if self.joints:
+            self.joints.advance(signals)
+        if speed <= SLOW or command <= IDLE:
+            self.stall.extend(self.steps)
+        if off_route >= ASTRAY:
+            self.astray.extend(self.steps)
+        self.steps += 1
         return [
             off_route,
             off_schedule,
@@ -174,9 +213,10 @@ class ClueTracker:
             self._doubt,
         ]
 
-    def lasting(self) -> dict[str, int]:
-        """The steps of the present "stall" and "off_route", and those since the last "empty_grasp" began."""
-        return {trouble: self.steps - step for trouble, step in self._last_normal.items()}
+    def signs(self) -> Vector:
+        """The signs after the latest step, in the order of SIGNS."""
+        grasps = [self.grasps.empty_hold, self.grasps.empty_carry] if self.grasps else [0.0, 0.0]
+        return [*grasps, self.joints.jam if self.joints else 0.0]
 
     def _follow_arm(self, move: Vector, signals: Signals) -> float:
         """Update the arm's place, and return its speed over the usual one."""
@@ -186,25 +226,25 @@ class ClueTracker:
             shift = move
         else:
             state = signals[norms.state]
-            place = (state[norms.travel_axes] if norms.state == TARGET else state).tolist()
+            place = (state if norms.state_axes is None else state[norms.state_axes]).tolist()
             shift = [now - before for now, before in zip(place, self._place if self.steps else place)]
         self._place = place
         share, velocity = self._share.velocity, self._velocity or [0.0] * len(shift)
         self._velocity = [mean + share * (step - mean) for mean, step in zip(velocity, shift)]
         return math.hypot(*self._velocity) / norms.speed
 
-    def _follow_routes(self, move: Vector, grips: Vector, command: float) -> tuple[float, float, Whereabouts]:
-        """off_route, off_schedule, and the step's whereabouts with `remaining` smoothed."""
+    def _follow_routes(self, move: Vector, grips: Vector, command: float) -> tuple[float, float, RouteMatch]:
+        """off_route, off_schedule, and the step's match with `remaining` smoothed."""
         if self._routes is None:
             self._travelled += command
-            return 0.0, 0.0, Whereabouts(0.0, 0.0, math.exp(-self._travelled / self.typical_steps), 0.0)
-        coordinates = self._describer.advance(self._place, move, grips, self.steps / self.typical_steps)
-        distance, detour, remaining, empty = self._routes.locate(coordinates)
+            return 0.0, 0.0, RouteMatch(0.0, 0.0, math.exp(-self._travelled / self.typical_steps), 0.0, [])
+        coordinates = self._coordinates.advance(self._place, move, grips, self.steps / self.typical_steps)
+        distance, detour, remaining, empty, held = self._routes.locate(coordinates)
         off_route = math.log((min(detour, LOST) + NEAR) / (TYPICAL_DISTANCE + NEAR))
         off_schedule = math.log((min(distance, LOST) + NEAR) / (TYPICAL_DISTANCE + NEAR))
         self._drift += self._share.drift * (off_schedule - self._drift)
         self._progress += self._share.remaining * (1 - remaining - self._progress)
-        return off_route, off_schedule, Whereabouts(distance, detour, 1 - self._progress, empty)
+        return off_route, off_schedule, RouteMatch(distance, detour, 1 - self._progress, empty, held)
 
     def _count_brief_grasps(self, grips: Vector) -> None:
         for gripper, grip in enumerate(grips):
@@ -215,10 +255,9 @@ class ClueTracker:
                 self._held_for[gripper] = 0
 
     def _follow_width(self, widths: Vector, expected: float) -> None:
-        is_empty = any(width < limit for width, limit in zip(widths, self._norms.empty_widths))
-        if is_empty and not self._was_empty:
-            self._last_normal["empty_grasp"] = self.steps - 1
-        self._was_empty = is_empty
+        is_empty = any(map(lt, widths, self._norms.empty_widths))
+        if is_empty:
+            self.empty.extend(self.steps)
         self._empty += self._share.empty_grasp * (is_empty * (1 - expected) - self._empty)
 
 

@@ -14,7 +14,8 @@ _FLOOR = -80.0
 def action_entropy(logits: Any) -> Array:
     """Nats over the last axis of an array or a tensor of any precision. NaN logits give NaN.
 
-    Pass the 256 action bins alone, which for OpenVLA are `logits[..., 31744:32000]`.
+    Args:
+        logits: Shape (..., bins). Pass the action bins alone: for OpenVLA, `logits[..., 31744:32000]`.
     """
     if hasattr(logits, "detach"):
         logits = logits.detach() if logits.is_floating_point() else logits.float()

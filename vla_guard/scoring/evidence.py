@@ -1,47 +1,64 @@
-"""The default score: weak clues, added up."""
+"""The default score: weak clues that add up, and clear signs that are each enough alone."""
 
 import copy
 import math
 from collections.abc import Mapping
 from dataclasses import asdict, replace
-from operator import mul
-from typing import Any
+from operator import mul, truediv
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from vla_guard.core.actions import Array
 from vla_guard.core.errors import InputError
-from vla_guard.core.step import LARGEST_VALUE, Trajectory, Vector
+from vla_guard.core.step import LARGEST_VALUE, TARGET, Trajectory, Vector
+from vla_guard.core.verdict import AlarmKind
 from vla_guard.scoring.clues import CLUES, ROUTE_CLUES, ClueTracker, measure
 from vla_guard.scoring.norms import WIDTH, Norms
 from vla_guard.scoring.routes import Routes
-from vla_guard.scoring.scorer import Event, Explanation, Scorer
+from vla_guard.scoring.scorer import Event, Explanation, Scorer, above_level, positive
+from vla_guard.scoring.signs import GRASP_SIGNS, JAM, SIGNS
 
-# The clues as a person would group them.
-TROUBLES = {
-    "off route": ROUTE_CLUES,
-    "empty grasp": ("empty_grasp",),
-    "stall": ("stall", "idle"),
-    "lost time": ("remaining", "lost_time"),
-    "regrasp": ("regrasp",),
-    "jitter": ("jitter",),
-    "doubt": ("doubt",),
-}
-# Every episode has some of these two, and only the excess explains an alarm.
-_ORDINARY = {"remaining": 1.0, "stall": 0.2}
 # As a share of a typical success.
-_LONG_STALL = 0.25
-# Past this, time accounts for more of the distance from the routes than all else does.
-_MOSTLY_LATE = 0.35
+LATE = 0.25
+
+
+class Trouble(NamedTuple):
+    """Some clues and signs, as a person would group them."""
+
+    parts: tuple[str, ...]
+    meaning: str
+
+
+TROUBLES = {
+    AlarmKind.OFF_ROUTE: Trouble(
+        ROUTE_CLUES, "The arm's place, heading, gripper or timing differs from the nearest successes'."
+    ),
+    AlarmKind.EMPTY_GRASP: Trouble(
+        ("empty_grasp", *GRASP_SIGNS), "The gripper is shut on nothing, where successes hold something."
+    ),
+    AlarmKind.JAM: Trouble((JAM,), "A joint is further from its target than in successes."),
+    AlarmKind.STALL: Trouble(("stall", "idle"), "The arm hardly moves, or its commands are near zero."),
+    AlarmKind.LOST_TIME: Trouble(
+        ("remaining", "lost_time"), "Much of the task is still to do, for the time that has passed."
+    ),
+    AlarmKind.REGRASP: Trouble(("regrasp",), "The gripper has closed and let go again at once."),
+    AlarmKind.JITTER: Trouble(("jitter",), "The commands change from step to step by more than usual."),
+    AlarmKind.DOUBT: Trouble(("doubt",), "The policy's entropy is above that of its successes."),
+}
 
 
 class EvidenceScorer(Scorer):
-    """score = sum over clues of weight * clue. `vla_guard.scoring.clues` defines them.
+    """The sum over clues of weight * clue or, while a sign is past its limit, at least `level`.
+
+    `vla_guard.scoring.clues` and `vla_guard.scoring.signs` give the equations.
 
     Args:
         weights: By the clue's name. One that is left out counts for nothing.
         norms: What is usual in successes, or the fields of that.
         routes: For each `task_key`, its `Routes` or their settings. With none, the score holds for any task.
+        limits: By the sign's name. One that is left out is not watched.
+        level: The guard's threshold, so that a sign alarms as soon as it passes its limit.
     """
 
     kind = "evidence"
@@ -51,16 +68,24 @@ class EvidenceScorer(Scorer):
         weights: Mapping[str, float],
         norms: Norms | Mapping[str, Any],
         routes: Mapping[str, Routes | Mapping[str, Any]] | None = None,
+        limits: Mapping[str, float] | None = None,
+        level: float = 0.0,
     ) -> None:
         if not all(name in CLUES and 0 <= weight < LARGEST_VALUE for name, weight in weights.items()):
             raise InputError(f"weights must give numbers of 0 or more to some of: {', '.join(CLUES)}.")
         self.weights = {name: float(weights[name]) for name in CLUES if weights.get(name)}
-        norms = norms if isinstance(norms, Norms) else Norms(**norms)
-        # A signal that has no weight is not asked for.
+        self.limits = {name: positive(name, limit) for name, limit in (limits or {}).items()}
+        if not (self.limits.keys() <= set(SIGNS) and math.isfinite(level)):
+            raise InputError(f"limits must name some of {', '.join(SIGNS)}, and level must be finite.")
+        self.level = float(level)
+        norms = norms if isinstance(norms, Norms) else Norms.from_settings(norms)
+        # A signal that has no weight and no limit is not asked for.
         self.norms = replace(
             norms,
             empty_widths=norms.empty_widths if "empty_grasp" in self.weights else [],
             entropy=norms.entropy if "doubt" in self.weights else None,
+            jaws=norms.jaws if self.limits.keys() & GRASP_SIGNS else None,
+            servos=norms.servos if JAM in self.limits else None,
         )
         self.routes = {
             task: given if isinstance(given, Routes) else Routes(**given)
@@ -72,8 +97,9 @@ class EvidenceScorer(Scorer):
             raise InputError("The routes were not made for actions with these axes.")
         self.dof = norms.dof
         self.needs_entropy = self.norms.entropy is not None
-        self.signals = tuple(filter(None, (norms.state, WIDTH if self.norms.empty_widths else None)))
+        self.signals = _signals_read(self.norms)
         self._weights = [self.weights.get(name, 0.0) for name in CLUES]
+        self._limits = [self.limits.get(name, math.inf) for name in SIGNS]
         self._task: str | None = None
         self.reset()
 
@@ -92,42 +118,66 @@ class EvidenceScorer(Scorer):
         if self._tracker is None:
             self._tracker = ClueTracker(self.norms, self._task_routes())
         self._clues = self._tracker.advance(action, entropy, signals)
-        return sum(map(mul, self._weights, self._clues))
+        total: float = sum(map(mul, self._weights, self._clues))
+        if self.limits:
+            excess = max(map(truediv, self._tracker.signs(), self._limits)) - 1
+            if excess > 0:
+                return max(total, above_level(self.level, excess))
+        return total
 
     def trace(self, actions: Array, entropy: Array | None, **signals: Array) -> Array:
-        return np.array(self._weights) @ self._measure(Trajectory("", False, actions, entropy, signals))
+        clues, sign_scores = self._measure(Trajectory("", False, actions, entropy, signals))
+        return np.maximum(np.array(self._weights) @ clues, sign_scores.max(axis=0))
 
     def evidence(self, trajectory: Trajectory) -> dict[str, Array]:
-        """The weighted clues of each kind of trouble. They add up to the score."""
-        clues = dict(zip(CLUES, self._measure(trajectory)))
+        """Each kind of trouble's part of the score. Where a sign sets the score, all of it is that sign's."""
+        clues, sign_scores = self._measure(trajectory)
+        weighted = np.array(self._weights)[:, None] * clues
+        is_by_sign = sign_scores.max(axis=0) > weighted.sum(axis=0)
+        parts = dict(zip(CLUES, np.where(is_by_sign, 0, weighted)))
+        for index, name in enumerate(SIGNS):
+            parts[name] = np.where(is_by_sign & (sign_scores.argmax(axis=0) == index), sign_scores[index], 0)
         return {
-            trouble: np.sum([self.weights.get(name, 0.0) * clues[name] for name in names], axis=0)
-            for trouble, names in TROUBLES.items()
-            if self.weights.keys() & names
+            kind.value: np.sum([parts[name] for name in TROUBLES[kind].parts], axis=0)
+            for kind in self.troubles()
         }
+
+    def evidence_meanings(self) -> dict[str, str]:
+        return {kind.value: TROUBLES[kind].meaning for kind in self.troubles()}
+
+    def troubles(self) -> list[AlarmKind]:
+        """The kinds of trouble that this score watches for."""
+        watched = self.weights.keys() | self.limits.keys()
+        return [kind for kind, trouble in TROUBLES.items() if watched.intersection(trouble.parts)]
 
     def explain(self) -> Explanation:
-        if self._tracker is None:
+        """The sign that is past its limit, or else the largest part of the sum."""
+        tracker = self._tracker
+        if tracker is None or not self.troubles():
             return super().explain()
-        clues = dict(zip(CLUES, self._clues))
-        excess = {
-            name: self.weights.get(name, 0.0) * max(clue - _ORDINARY.get(name, 0.0), 0.0)
-            for name, clue in clues.items()
+        shares = dict(zip(SIGNS, map(truediv, tracker.signs(), self._limits)))
+        sign = max(shares, key=shares.__getitem__)
+        if shares[sign] > 1:
+            return _sign_in_words(sign, tracker)
+        weighted = dict(zip(CLUES, map(mul, self._weights, self._clues)))
+        amounts = {
+            kind: sum(weighted[name] for name in TROUBLES[kind].parts if name in self.weights)
+            for kind in self.troubles()
+            if self.weights.keys() & TROUBLES[kind].parts
         }
-        amounts = {trouble: sum(excess[name] for name in names) for trouble, names in TROUBLES.items()}
-        # An arm that stands still, or is on a route but late, is off the routes' schedule too.
-        lasting = self._tracker.lasting()
-        if lasting["stall"] > _LONG_STALL * self._tracker.typical_steps:
-            amounts["stall"] += amounts.pop("off route") + amounts.pop("lost time")
-        elif clues["off_schedule"] - clues["off_route"] > _MOSTLY_LATE:
-            amounts["lost time"] += amounts.pop("off route")
-        # An arm that holds nothing soon leaves its routes too, and the operator needs to hear the cause.
-        amounts["empty grasp"] *= 3
-        return _in_words(max(amounts, key=amounts.__getitem__), self._tracker)
+        # Every episode begins with the whole task to do, which raises no alarm unless it is late as well.
+        if self._clues[CLUES.index("lost_time")] < LATE and len(amounts) > 1:
+            amounts.pop(AlarmKind.LOST_TIME, None)
+        return _trouble_in_words(max(amounts, key=amounts.__getitem__), tracker)
 
     def settings(self) -> dict[str, Any]:
-        routes = {task: routes.settings() for task, routes in self.routes.items()}
-        return {"weights": dict(self.weights), "norms": asdict(self.norms), "routes": routes}
+        return {
+            "weights": dict(self.weights),
+            "limits": dict(self.limits),
+            "level": self.level,
+            "norms": asdict(self.norms),
+            "routes": {task: routes.settings() for task, routes in self.routes.items()},
+        }
 
     def _task_routes(self) -> Routes | None:
         if not self.routes:
@@ -136,25 +186,54 @@ class EvidenceScorer(Scorer):
             raise InputError(f"This score has no routes for the task {self._task!r}. See for_task.")
         return self.routes[self._task]
 
-    def _measure(self, trajectory: Trajectory) -> Array:
+    def _measure(self, trajectory: Trajectory) -> tuple[Array, Array]:
+        """The clues, and the score that each sign asks for, which is -inf within its limit."""
         if not len(trajectory):
-            return np.zeros((len(CLUES), 0))
-        return measure(self.norms.batch([trajectory]), self.norms, self._task_routes())[:, 0]
+            return np.zeros((len(CLUES), 0)), np.zeros((len(SIGNS), 0))
+        clues, signs = measure(self.norms.batch([trajectory]), self.norms, self._task_routes())
+        excess = signs[:, 0] / np.array(self._limits)[:, None] - 1
+        return clues[:, 0], np.where(excess > 0, above_level(self.level, excess), -np.inf)
 
 
-def _in_words(trouble: str, tracker: ClueTracker) -> Explanation:
-    lasting = {name: max(steps, 1) for name, steps in tracker.lasting().items()}
-    if trouble == "empty grasp":
-        return Event("the gripper closed on nothing", lasting["empty_grasp"])
+def _signals_read(norms: Norms) -> tuple[str, ...]:
+    names = [norms.state, WIDTH if norms.empty_widths else None, norms.jaws and norms.jaws.signal]
+    if norms.servos:
+        names += [norms.servos.signal, TARGET]
+    return tuple(dict.fromkeys(name for name in names if name))
+
+
+def _sign_in_words(sign: str, tracker: ClueTracker) -> Explanation:
+    if tracker.joints and sign == JAM:
+        return Explanation(f"{tracker.joints.worst_joint()} is not following its target", kind=AlarmKind.JAM)
+    assert tracker.grasps is not None
+    steps = tracker.steps - tracker.grasps.empty_since
+    if tracker.grasps.dropped:
+        return Event("the gripper lost what it was holding", steps, AlarmKind.DROP)
+    return Event("the gripper closed on nothing", steps, AlarmKind.EMPTY_GRASP)
+
+
+def _trouble_in_words(kind: AlarmKind, tracker: ClueTracker) -> Explanation:
+    """Clues remember, so the trouble may be over by now. The words then say so."""
+    now = tracker.steps - 1
+    if kind is AlarmKind.EMPTY_GRASP:
+        return Event("the gripper closed on nothing", tracker.steps - tracker.empty.first, kind)
+    if kind is AlarmKind.STALL:
+        if tracker.stall.last < now:
+            return Event("the arm stood still, and moved again", now - tracker.stall.last, kind)
+        return Explanation("the arm is hardly moving", tracker.steps - tracker.stall.first, kind)
+    if kind is AlarmKind.OFF_ROUTE:
+        # An arm that holds nothing soon leaves its routes, and the operator needs to hear of both.
+        empty = ", with its gripper empty" if tracker.empty.last == now else ""
+        if tracker.astray.last < now:
+            return Explanation(f"the arm has strayed from the successes' route or timing{empty}", kind=kind)
+        text = f"the arm is off the routes that succeeded at this task{empty}"
+        return Explanation(text, tracker.steps - tracker.astray.first, kind)
     times = "once" if tracker.brief_grasps == 1 else f"{tracker.brief_grasps} times"
     usual = math.ceil(tracker.typical_steps)
-    return {
-        "off route": Explanation(
-            "the arm is off the routes that succeeded at this task", lasting["off_route"]
-        ),
-        "stall": Explanation("the arm is hardly moving", lasting["stall"]),
-        "lost time": Explanation(f"the attempt is far behind successes, which take about {usual} steps"),
-        "regrasp": Explanation(f"the gripper has closed and let go again {times}"),
-        "jitter": Explanation("the commands keep jerking back and forth"),
-        "doubt": Explanation("the policy is far less sure than in its successes"),
-    }[trouble]
+    texts = {
+        AlarmKind.LOST_TIME: f"the attempt is far behind successes, which take about {usual} steps",
+        AlarmKind.REGRASP: f"the gripper has closed and let go again {times}",
+        AlarmKind.JITTER: "the commands keep jerking back and forth",
+        AlarmKind.DOUBT: "the policy is far less sure than in its successes",
+    }
+    return Explanation(texts[kind], kind=kind)

@@ -1,8 +1,8 @@
 """What is usual in a policy's successes. Evidence is measured against it, and so has no units."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from vla_guard.core.errors import InputError
 from vla_guard.core.space import MAX_DOF, ActionSpace
 from vla_guard.core.step import TARGET, Trajectory
 from vla_guard.scoring.scorer import positive
+from vla_guard.scoring.signs import Jaws, Servos
 
 WIDTH = "gripper_width"
 # Fingers closer than this share of their opening hold nothing. On a Panda it is 2.8 mm: a bowl's rim is 4.
@@ -34,14 +35,21 @@ def travel_axes(space: ActionSpace) -> list[int]:
     return [axis for axis in space.motion_axes if not is_rotation(names[axis])]
 
 
+def commands_places(space: ActionSpace) -> bool:
+    """Whether an action says where the arm is to be, on every travel axis."""
+    return space.absolute and set(travel_axes(space)) <= set(space.target_axes)
+
+
 class Batch(NamedTuple):
     """Episodes side by side, each padded with its last step. The last two axes are (episodes, steps).
 
     Attributes:
-        moves: The commands on the travel axes.
+        moves: The delta actions on the travel axes.
         grips: For each gripper, from 0 (open) to 1 (closed).
         places: Where the arm is: the measured state, or else the sum of the moves.
         empty: Whether a gripper is shut on nothing.
+        openings: For each measured jaw, from 0 (shut) to 1 (open).
+        jam: The sign of that name. Zero if the joints are not measured.
         entropy: The mean over the action's axes. Zero if not recorded.
         lengths: Of the episodes, shape (episodes,).
     """
@@ -50,6 +58,8 @@ class Batch(NamedTuple):
     grips: Array
     places: Array
     empty: Array
+    openings: Array
+    jam: Array
     entropy: Array
     lengths: Array
 
@@ -75,6 +85,9 @@ class Norms:
         speed: The mean distance that the state covers in a step.
         empty_widths: For each measured gripper, the width under which it is shut on nothing.
         entropy: The mean entropy of an axis in nats, or None if there are no entropies.
+        state_axes: The columns of `state` that say where the arm is, or None for all.
+        jaws: Where the grippers' openings are measured, if they are.
+        servos: How the joints follow their targets, if that is measured.
     """
 
     dof: int
@@ -88,6 +101,9 @@ class Norms:
     speed: float = 1.0
     empty_widths: list[float] = field(default_factory=list)
     entropy: float | None = None
+    state_axes: list[int] | None = None
+    jaws: Jaws | None = None
+    servos: Servos | None = None
 
     def __post_init__(self) -> None:
         axes = [*self.travel_axes, *self.gripper_axes]
@@ -95,6 +111,8 @@ class Norms:
             type(axis) is int and 0 <= axis < self.dof for axis in axes
         ):
             raise InputError(f"The axes {axes} are not those of an action with {self.dof}.")
+        if self.jaws and len(self.jaws.columns) != len(self.gripper_axes):
+            raise InputError("jaws must describe each gripper.")
         if len(self.grip_ranges) != len(self.gripper_axes):
             raise InputError("grip_ranges must hold a range for each gripper.")
         for opened, closed in self.grip_ranges:
@@ -107,9 +125,27 @@ class Norms:
             positive("entropy", self.entropy)
 
     @classmethod
+    def from_settings(cls, settings: Mapping[str, Any]) -> "Norms":
+        """The inverse of `dataclasses.asdict`."""
+        fields = dict(settings)
+        for name, part in (("jaws", Jaws), ("servos", Servos)):
+            fields[name] = fields.get(name) and part(**fields[name])
+        if fields.get("state") == TARGET:
+            # Format 2 left this unsaid.
+            fields["state_axes"] = fields["travel_axes"]
+        return cls(**fields)
+
+    @classmethod
     def of(cls, successes: Sequence[Trajectory], space: ActionSpace, state: str | None) -> "Norms":
-        """The norms of `successes`, with gripper widths and entropies if all of them have those."""
+        """The norms of `successes`, with gripper widths and entropies if all of them have those.
+
+        Args:
+            state: The signal that says where the arm is. If it is the space's `feedback`, it also
+                measures the jaws, and how the joints follow their targets.
+        """
         axes = travel_axes(space)
+        is_feedback = state is not None and state == space.feedback
+        state_axes = axes if is_feedback or state == TARGET else None
         lengths = np.array([len(success) for success in successes])
         actions = np.concatenate([success.actions for success in successes]).T
         moves = actions[axes]
@@ -119,24 +155,31 @@ class Norms:
         command = speed = _mean_size(magnitude(moves))
         if state:
             places = np.concatenate([success.signals[state] for success in successes]).T
-            speed = _mean_size(magnitude(np.diff(places[axes] if state == TARGET else places))[within])
+            speed = _mean_size(magnitude(np.diff(places if state_axes is None else places[axes]))[within])
         entropies = [success.entropy for success in successes if success.entropy is not None]
+        grip_ranges = [_grip_range(actions[axis]) for axis in space.gripper_axes]
+        steps = float(np.median(lengths))
+        joints = [axis for axis in axes if axis in space.target_axes]
+        jaws = _jaws_from_feedback(space, grip_ranges) if is_feedback else None
         return cls(
             dof=space.dof,
             travel_axes=axes,
             gripper_axes=list(space.gripper_axes),
-            grip_ranges=[_grip_range(actions[axis]) for axis in space.gripper_axes],
+            grip_ranges=grip_ranges,
             state=state,
-            steps=float(np.median(lengths)),
+            steps=steps,
             command=command,
             change=_mean_size(magnitude(np.diff(moves))[within]),
             speed=speed,
             empty_widths=_empty_widths(successes),
             entropy=_mean_size(np.concatenate(entropies)) if len(entropies) == len(successes) else None,
+            state_axes=state_axes,
+            jaws=jaws or _jaws_from_widths(successes, space),
+            servos=Servos.of(successes, space, joints, steps) if is_feedback and joints else None,
         )
 
     def batch(self, trajectories: Sequence[Trajectory]) -> Batch:
-        """The episodes as this reads them."""
+        """The episodes side by side, with what these norms read of them."""
         lengths = np.array([len(trajectory) for trajectory in trajectories])
         starts = lengths.cumsum() - lengths
         rows = starts[:, None] + np.minimum(np.arange(lengths.max()), lengths[:, None] - 1)
@@ -150,17 +193,24 @@ class Norms:
         grips = ((side_by_side(actions, self.gripper_axes) - opened) / (closed - opened)).clip(0, 1)
         if self.state:
             states = [trajectory.signals[self.state] for trajectory in trajectories]
-            places = side_by_side(states, self.travel_axes if self.state == TARGET else slice(None))
+            places = side_by_side(states, slice(None) if self.state_axes is None else self.state_axes)
         else:
             places = moves.cumsum(axis=-1)
-        empty = entropy = np.zeros(rows.shape)
+        empty = entropy = jam = np.zeros(rows.shape)
+        openings = np.zeros((0, *rows.shape))
+        if self.jaws:
+            openings = side_by_side(
+                [self.jaws.openings(each.signals[self.jaws.signal]) for each in trajectories]
+            )
+        if self.servos:
+            jam = np.concatenate([self.servos.jam(trajectory) for trajectory in trajectories])[rows]
         if self.empty_widths:
             widths = side_by_side([trajectory.signals[WIDTH] for trajectory in trajectories])
             empty = (widths < np.reshape(self.empty_widths, (-1, 1, 1))).any(axis=0).astype(float)
         if self.entropy:
             tables = [trajectory.entropy for trajectory in trajectories if trajectory.entropy is not None]
             entropy = np.concatenate(tables).mean(axis=1)[rows]
-        return Batch(moves, grips, places, empty, entropy, lengths)
+        return Batch(moves, grips, places, empty, openings, jam, entropy, lengths)
 
 
 def magnitude(vectors: Array) -> Array:
@@ -180,12 +230,31 @@ def _grip_range(commands: Array) -> list[float]:
     return [opened, closed] if closed - opened > SMALLEST_GRIP_RANGE else [-1.0, 1.0]
 
 
+def _jaws_from_feedback(space: ActionSpace, grip_ranges: list[list[float]]) -> Jaws | None:
+    """Feedback is in the commands' units, so a jaw reads what it is told unless something stops it."""
+    if not space.feedback or not space.grippers or space.relative_grippers:
+        return None
+    opened, shut = np.array(
+        [jaw.command(np.array(ends)) for jaw, ends in zip(space.grippers.values(), grip_ranges)]
+    ).T
+    return Jaws(space.feedback, list(space.gripper_axes), shut.tolist(), opened.tolist())
+
+
+def _jaws_from_widths(successes: Sequence[Trajectory], space: ActionSpace) -> Jaws | None:
+    if not all(WIDTH in success.signals for success in successes):
+        return None
+    widest = np.max([success.signals[WIDTH].max(axis=0) for success in successes], axis=0)
+    if len(widest) != len(space.grippers) or widest.min() < 1e-9:
+        return None
+    return Jaws(WIDTH, list(range(len(widest))), [0.0] * len(widest), widest.tolist())
+
+
 def _empty_widths(successes: Sequence[Trajectory]) -> list[float]:
     if not all(WIDTH in success.signals for success in successes):
         return []
     narrowest = np.array([success.signals[WIDTH].min(axis=0) for success in successes])
     widest = np.max([success.signals[WIDTH].max(axis=0) for success in successes], axis=0)
     limits = EMPTY_SHARE * widest
-    # A gripper that most successes shut, to push with it or to pinch cloth, is never judged empty.
+    # Where most successes shut a gripper, to rest or to push, only the grasp signs can tell a miss.
     is_habit = (narrowest < limits).mean(axis=0) > 0.5
     return np.where(is_habit, -np.abs(widest) - 1, limits).tolist()

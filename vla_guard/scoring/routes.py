@@ -1,9 +1,10 @@
-"""The routes that a task's successes took, and where on them an episode is now.
+"""Routes: the reference trajectories of a task's successes, and where on them an episode is now.
 
 A step is a point whose coordinates are the arm's place, its heading (the recent moves), its grippers
 and the elapsed time. The first two are each divided by their spread over the task's successes.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ from vla_guard.core.errors import InputError
 from vla_guard.core.step import Vector
 from vla_guard.scoring.norms import Batch
 from vla_guard.scoring.scorer import positive
+from vla_guard.scoring.signs import JAW_TOLERANCE, held_openings
 from vla_guard.scoring.smoothing import newest_share, running_mean
 
 # These bound a step's cost, however many episodes were calibrated on and however long they are.
@@ -29,7 +31,7 @@ STORED = np.dtype("<f2")
 _BLOCK_PAIRS = 60_000
 
 
-class Whereabouts(NamedTuple):
+class RouteMatch(NamedTuple):
     """What the nearest successes say about a step, or about each step of a batch.
 
     Attributes:
@@ -37,12 +39,15 @@ class Whereabouts(NamedTuple):
         detour: The same without the time coordinate.
         remaining: The share of their length that they still had to go from there.
         empty: The share of them whose gripper was shut on nothing there.
+        held: For each measured jaw, the narrowest opening at which they held something there, or 0.
+            Then the same for the widest thing that each had held by then.
     """
 
     distance: Any
     detour: Any
     remaining: Any
     empty: Any
+    held: Any
 
 
 class Routes:
@@ -54,31 +59,50 @@ class Routes:
         scales: What they are then multiplied by.
         waypoints: The bytes of a float16 array (routes, WAYPOINTS, coordinates + 1), evenly spaced in
             time. The last column is 1 where the gripper was shut on nothing.
+        held: The bytes of a float16 array (routes, WAYPOINTS, jaws), from `held_openings`.
+
+    Attributes:
+        count: The number of routes.
+        jaws: The number of jaws whose opening was measured.
+        ever_hold: Whether any route holds something that is wide enough to tell from nothing.
     """
 
     def __init__(
-        self, steps: float, centre: Sequence[float], scales: Sequence[float], waypoints: bytes
+        self,
+        steps: float,
+        centre: Sequence[float],
+        scales: Sequence[float],
+        waypoints: bytes,
+        held: bytes = b"",
     ) -> None:
         self.steps = positive("steps", steps)
         self.centre, self.scales = np.array(centre, dtype=float), np.array(scales, dtype=float)
-        self.waypoints = waypoints
+        self.waypoints, self.held = waypoints, held
         table = np.frombuffer(waypoints, STORED).reshape(-1, WAYPOINTS, len(centre) + 1).astype(float)
         if not 1 <= len(table) <= MAX_ROUTES or self.centre.shape != self.scales.shape:
             raise InputError(f"A task takes 1 to {MAX_ROUTES} routes, and a scale for each coordinate.")
-        if not all(np.isfinite(values).all() for values in (table, self.centre, self.scales)):
+        held_table = np.frombuffer(held, STORED).astype(float)
+        if not all(np.isfinite(values).all() for values in (table, held_table, self.centre, self.scales)):
             raise InputError("A stored route holds a NaN or an infinity.")
         self.count = len(table)
         points = table[..., :-1].reshape(-1, len(centre))
         self._empty = table[..., -1].ravel()
         self._times = points[:, -1].copy()
-        self._starts = np.arange(self.count) * WAYPOINTS
+        held_here = held_table.reshape(self.count, WAYPOINTS, -1)
+        self.jaws = held_here.shape[-1]
+        held_by_then = np.maximum.accumulate(held_here, axis=1)
+        self._held = np.dstack([held_here, held_by_then]).reshape(len(points), 2 * self.jaws)
+        self.ever_hold = bool((self._held > 2 * JAW_TOLERANCE).any())
+        # At one step, lists are faster than arrays.
+        self._scaling = list(zip(self.centre.tolist(), self.scales.tolist()))
+        self._rows = list(zip(self._times.tolist(), self._empty.tolist(), self._held.tolist()))
         # |point - step|^2 = (-2 point, |point|^2) . (step, 1) + |step|^2
         self._matrix = np.ascontiguousarray(np.vstack([-2 * points.T, np.einsum("ij,ij->i", points, points)]))
 
     @classmethod
     def of(cls, successes: Batch, steps: float) -> "Routes":
         """The routes of at most MAX_ROUTES `successes`, in their order."""
-        coordinates = describe(successes, steps)
+        coordinates = coordinates_of(successes, steps)
         moments = np.rint(np.linspace(0, 1, WAYPOINTS) * (successes.lengths[:, None] - 1)).astype(int)
         episodes = np.arange(len(moments))[:, None]
         cells = episodes * coordinates.shape[-1] + moments
@@ -91,31 +115,47 @@ class Routes:
         weights = np.array([1.0, HEADING_WEIGHT, GRIP_WEIGHT, TIME_WEIGHT])
         scales = np.repeat(weights / divisors, sizes)
         table = np.dstack([(points.transpose(1, 2, 0) - centre) * scales, successes.empty.take(cells)])
-        return cls(steps, centre.tolist(), scales.tolist(), table.astype(STORED).tobytes())
+        held = np.zeros((len(moments), WAYPOINTS, len(successes.openings)))
+        for jaw, episode in np.ndindex(successes.openings.shape[:2]):
+            openings, grips = successes.openings[jaw, episode], successes.grips[jaw, episode]
+            held[episode, :, jaw] = held_openings(openings, grips)[moments[episode]]
+        # Where a success takes hold or lets go, another may be a moment ahead of it or behind.
+        held[:, 1:-1] = np.minimum.reduce([held[:, :-2], held[:, 1:-1], held[:, 2:]])
+        stored = (each.astype(STORED).tobytes() for each in (table, held))
+        return cls(steps, centre.tolist(), scales.tolist(), *stored)
 
     def settings(self) -> dict[str, Any]:
         """The constructor's arguments."""
-        centre, scales = self.centre.tolist(), self.scales.tolist()
-        return {"steps": self.steps, "centre": centre, "scales": scales, "waypoints": self.waypoints}
+        return {
+            "steps": self.steps,
+            "centre": self.centre.tolist(),
+            "scales": self.scales.tolist(),
+            "waypoints": self.waypoints,
+            "held": self.held,
+        }
 
-    def locate(self, coordinates: Vector) -> Whereabouts:
-        """For one step, from `Describer.advance`."""
-        step = np.ones(len(self._matrix))
-        np.multiply(coordinates - self.centre, self.scales, out=step[:-1])
-        squares = step @ self._matrix
-        nearest = squares.reshape(self.count, WAYPOINTS).argmin(axis=1) + self._starts
-        neighbours = sorted(zip(squares[nearest].tolist(), nearest.tolist()))[:NEIGHBOURS]
-        own_square = float(step @ step) - 1
+    def locate(self, coordinates: Vector) -> RouteMatch:
+        """For one step, from `CoordinateTracker.advance`."""
+        point = [(value - centre) * scale for value, (centre, scale) in zip(coordinates, self._scaling)]
+        squares = np.dot([*point, 1.0], self._matrix)
+        own_square = math.hypot(*point) ** 2
         distance = detour = remaining = empty = 0.0
-        for square, waypoint in neighbours:
-            distance += abs(square + own_square) ** 0.5
-            detour += abs(square + own_square - (step.item(-2) - self._times.item(waypoint)) ** 2) ** 0.5
-            remaining += 1 - waypoint % WAYPOINTS / (WAYPOINTS - 1)
-            empty += self._empty.item(waypoint)
-        count = len(neighbours)
-        return Whereabouts(distance / count, detour / count, remaining / count, empty / count)
+        held: Vector = []
+        count = min(NEIGHBOURS, self.count)
+        for _ in range(count):
+            waypoint = int(squares.argmin())
+            square, moment = squares.item(waypoint) + own_square, waypoint % WAYPOINTS
+            # The next neighbour must be on another route.
+            squares[waypoint - moment : waypoint - moment + WAYPOINTS] = np.inf
+            time, was_empty, openings = self._rows[waypoint]
+            distance += abs(square) ** 0.5
+            detour += abs(square - (point[-1] - time) ** 2) ** 0.5
+            remaining += 1 - moment / (WAYPOINTS - 1)
+            empty += was_empty
+            held = list(map(min, held, openings)) if held else openings
+        return RouteMatch(distance / count, detour / count, remaining / count, empty / count, held)
 
-    def locate_all(self, batch: Batch, hidden: Array | None = None) -> Whereabouts:
+    def locate_all(self, batch: Batch, hidden: Array | None = None) -> RouteMatch:
         """For every step of a batch. Each result has shape (episodes, steps).
 
         Args:
@@ -124,53 +164,56 @@ class Routes:
         """
         played = batch.played
         rows = np.flatnonzero(played)
-        coordinates = describe(batch, self.steps).reshape(len(self.centre), -1).take(rows, axis=1)
+        coordinates = coordinates_of(batch, self.steps).reshape(len(self.centre), -1).take(rows, axis=1)
         steps = ((coordinates - self.centre[:, None]) * self.scales[:, None]).T
         # Calibration, which hides routes, has many steps to place and no live score to agree with.
         precision = np.float64 if hidden is None else np.float32
         padded = np.ones((len(steps), len(self._matrix)), dtype=precision)
         padded[:, :-1] = steps
-        squares, nearest = self._nearest_waypoints(padded)
-        if hidden is not None:
-            squares[np.repeat(hidden, batch.lengths, axis=0)] = np.inf
-        own_squares = np.einsum("ij,ij->i", steps, steps)
-        first_cells = np.arange(len(steps)) * self.count
-        totals, counts = np.zeros((len(Whereabouts._fields), len(steps))), np.zeros(len(steps))
-        for _ in range(NEIGHBOURS):
-            route = squares.argmin(axis=1)
-            cells = first_cells + route
-            square, moment = squares.take(cells), nearest.take(cells)
-            is_seen = np.isfinite(square)
-            square = np.where(is_seen, square + own_squares, 0)
-            waypoint = route * WAYPOINTS + moment
-            neighbour = Whereabouts(
-                distance=np.sqrt(np.abs(square)),
-                detour=np.sqrt(np.abs(square - (steps[:, -1] - self._times[waypoint]) ** 2)),
-                remaining=1 - moment / (WAYPOINTS - 1),
-                empty=self._empty[waypoint],
-            )
-            totals += is_seen * np.array(neighbour)
-            counts += is_seen
-            squares.put(cells, np.inf)
+        unseen = None if hidden is None else np.repeat(hidden, batch.lengths, axis=0)
+        squares, waypoints = self._nearest_waypoints(padded, unseen)
+        # A step that sees only one route takes that one twice.
+        is_seen = np.isfinite(squares)
+        squares, waypoints = (
+            np.where(is_seen, squares, squares[0]),
+            np.where(is_seen, waypoints, waypoints[0]),
+        )
+        squares = squares + np.einsum("ij,ij->i", steps, steps)
         # Each step of the padding takes the values of the last step played.
-        return Whereabouts(*(totals / counts).take(played.cumsum().reshape(played.shape) - 1, axis=1))
+        padding = played.cumsum().reshape(played.shape) - 1
+        detours = np.sqrt(np.abs(squares - (steps[:, -1] - self._times[waypoints]) ** 2))
+        return RouteMatch(
+            distance=np.sqrt(np.abs(squares)).mean(axis=0)[padding],
+            detour=detours.mean(axis=0)[padding],
+            remaining=1 - (waypoints % WAYPOINTS).mean(axis=0)[padding] / (WAYPOINTS - 1),
+            empty=self._empty[waypoints].mean(axis=0)[padding],
+            held=self._held[waypoints].min(axis=0).T[:, padding],
+        )
 
-    def _nearest_waypoints(self, steps: Array) -> tuple[Array, Array]:
-        """For each step and route, the least entry of the matrix product and the waypoint that has it."""
-        matrix = self._matrix.astype(steps.dtype, order="C")
-        squares = np.empty(len(steps) * self.count, dtype=steps.dtype)
-        nearest = np.empty(len(squares), dtype=np.intp)
-        block = _BLOCK_PAIRS // self._matrix.shape[1]
-        starts = np.arange(block * self.count) * WAYPOINTS
+    def _nearest_waypoints(self, steps: Array, unseen: Array | None) -> tuple[Array, Array]:
+        """The least entries of the matrix product, on different routes, and the waypoints that have them.
+
+        Returns:
+            Two arrays of shape (NEIGHBOURS, steps). An entry is infinite if there is no further route.
+        """
+        matrix = self._matrix.astype(steps.dtype, copy=False)
+        squares = np.empty((NEIGHBOURS, len(steps)))
+        waypoints = np.empty((NEIGHBOURS, len(steps)), dtype=np.intp)
+        block = _BLOCK_PAIRS // matrix.shape[1]
         for start in range(0, len(steps), block):
-            product = (steps[start : start + block] @ matrix).reshape(-1, WAYPOINTS)
-            part = slice(start * self.count, start * self.count + len(product))
-            product.argmin(axis=1, out=nearest[part])
-            squares[part] = product.take(starts[: len(product)] + nearest[part])
-        return squares.reshape(-1, self.count), nearest.reshape(-1, self.count)
+            part = slice(start, start + block)
+            product = steps[part] @ matrix
+            rows, by_route = np.arange(len(product)), product.reshape(len(product), self.count, WAYPOINTS)
+            if unseen is not None:
+                by_route[unseen[part]] = np.inf
+            for neighbour in range(NEIGHBOURS):
+                nearest = waypoints[neighbour, part] = product.argmin(axis=1)
+                squares[neighbour, part] = product[rows, nearest]
+                by_route[rows, nearest // WAYPOINTS] = np.inf
+        return squares, waypoints
 
 
-def describe(batch: Batch, steps: float) -> Array:
+def coordinates_of(batch: Batch, steps: float) -> Array:
     """Every step's coordinates before scaling, shape (coordinates, episodes, steps)."""
     elapsed = np.arange(batch.moves.shape[-1]) / steps
     return np.concatenate(
@@ -183,8 +226,8 @@ def describe(batch: Batch, steps: float) -> Array:
     )
 
 
-class Describer:
-    """Gives, one step at a time, the coordinates that `describe` gives for whole episodes."""
+class CoordinateTracker:
+    """Gives, one step at a time, the coordinates that `coordinates_of` gives for whole episodes."""
 
     def __init__(self, steps: float, travel_axes: int, grippers: int) -> None:
         memories = [HEADING_MEMORY] * travel_axes + [GRIP_MEMORY] * grippers

@@ -21,7 +21,13 @@ NO_ENTROPY = (
 
 
 class Explanation(NamedTuple):
-    """What is wrong, and for how many steps it has been. No `steps` if the text says when."""
+    """What is wrong, and for how many steps it has been.
+
+    Attributes:
+        text: The reason, in an operator's words.
+        steps: How long it has been so, counting this step. None if the text says when.
+        kind: The same for programs.
+    """
 
     text: str
     steps: int | None = None
@@ -74,11 +80,17 @@ class Scorer(ABC):
         Args:
             action: Motion as a move in the user's units, and each gripper from -1 (open) to +1 (closed).
             entropy: Nats for each axis, or None.
+            args: Never passed. They let a subclass name its signals as plain parameters.
             signals: Those named in `signals`, each an array of shape (size,).
         """
 
     def fit(self, trajectories: Sequence[Trajectory], space: ActionSpace) -> "Scorer":
-        """The score after learning from these successes and failures. It may be a new object."""
+        """The score after learning from these successes and failures. It may be a new object.
+
+        Args:
+            trajectories: Whole episodes, each with its `actions`, `entropy`, `signals` and `success`.
+            space: What their actions mean.
+        """
         return self
 
     def settings(self) -> dict[str, Any]:
@@ -97,16 +109,30 @@ class Scorer(ABC):
         return False
 
     def for_task(self, key: str | None) -> "Scorer":
-        """A copy at the start of an episode of the task with this `task_key`."""
+        """A copy at the start of an episode of the task with this key.
+
+        Args:
+            key: The instruction without its case and punctuation, or None for an unknown task.
+        """
         scorer = copy.copy(self)
         scorer.reset()
         return scorer
 
     def resume(self, elapsed_steps: int) -> None:  # noqa: B027
-        """Called on a fresh copy when a person hands back, with the steps that the policy has had."""
+        """Called on a fresh copy when a person hands back.
+
+        Args:
+            elapsed_steps: How many steps the policy has had in this episode so far.
+        """
 
     def update(self, action: ArrayLike, entropy: ArrayLike | None = None, **signals: ArrayLike) -> float:
-        """`advance` for unchecked arrays. A step that raises leaves the state as it was."""
+        """`advance` for unchecked arrays. A step that raises leaves the state as it was.
+
+        Args:
+            action: Shape (dof,).
+            entropy: Nats, shape (dof,).
+            signals: Each of shape (size,).
+        """
         step = read_step(action, entropy, signals)
         if self.dof not in (None, len(step.action)):
             raise InputError(f"action must have shape ({self.dof},), not ({len(step.action)},).")
@@ -119,8 +145,13 @@ class Scorer(ABC):
     def trace(self, actions: Array, entropy: Array | None, *args: Any, **signals: Any) -> Array:
         """The score at every step of a whole episode, shape (steps,).
 
-        The arguments are those of `advance`, with a row for each step. A subclass may replace this
-        with an array form for speed.
+        A subclass may replace this with an array form for speed.
+
+        Args:
+            actions: Shape (steps, dof), in the form that `advance` takes.
+            entropy: Nats, shape (steps, dof), or None.
+            args: Never passed, as for `advance`.
+            signals: Each of shape (steps, size).
         """
         self.reset()
         scores = np.empty(len(actions))
@@ -134,7 +165,11 @@ class Scorer(ABC):
         return self.trace(trajectory.actions, trajectory.entropy, **self.select(trajectory.signals))
 
     def evidence(self, trajectory: Trajectory) -> dict[str, Array]:
-        """Each piece of evidence by name, in the score's units, shape (steps,). For plots."""
+        """Each piece of evidence by name, in the score's units, shape (steps,). For plots.
+
+        Args:
+            trajectory: A whole episode of the task that this scorer was made for.
+        """
         return {self.kind: self.score(trajectory)}
 
     def evidence_meanings(self) -> dict[str, str]:
@@ -154,6 +189,11 @@ def positive(name: str, value: float) -> float:
     if not 1 / LARGEST_VALUE <= value < LARGEST_VALUE:
         raise InputError(f"{name} must be a positive number, not {value!r}.")
     return float(value)
+
+
+def above_level(level: float, excess: Any) -> Any:
+    """`level` raised by the share `excess`, so that a guard whose threshold is `level` alarms."""
+    return level + max(abs(level), 1.0) * excess
 
 
 def leading(names: Sequence[str], amounts: Array) -> str:

@@ -6,6 +6,7 @@ import numpy as np
 
 from vla_guard.core.actions import Array
 from vla_guard.core.step import Vector
+from vla_guard.core.verdict import AlarmKind
 from vla_guard.scoring.scorer import Explanation, Scorer
 
 
@@ -28,7 +29,11 @@ class TimerScorer(Scorer):
         return np.arange(1.0, len(actions) + 1)
 
     def explain(self) -> Explanation:
-        return Explanation(f"the attempt has taken {self._steps} steps, which is longer than successes do", 1)
+        return Explanation(
+            f"the attempt has taken {self._steps} steps, which is longer than successes do",
+            1,
+            AlarmKind.DEADLINE,
+        )
 
     def settings(self) -> dict[str, Any]:
         return {}

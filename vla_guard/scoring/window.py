@@ -1,4 +1,4 @@
-"""The paper's score (arXiv 2603.18342, Eq. 8)."""
+"""The paper's score (arXiv 2603.18342, Eq. 8), and the same count of sign changes without entropies."""
 
 from collections import deque
 from collections.abc import Sequence
@@ -10,6 +10,7 @@ import numpy as np
 from vla_guard.core.actions import Array, axis_names
 from vla_guard.core.errors import InputError
 from vla_guard.core.step import LARGEST_VALUE, Vector
+from vla_guard.core.verdict import AlarmKind
 from vla_guard.scoring.scorer import Explanation, Scorer, leading
 
 MAX_WINDOW = 1_000_000
@@ -23,11 +24,16 @@ class WindowScorer(Scorer):
     `weight[d]` is `alpha` when axis d's command changed sign at that step and 1 - `alpha` otherwise;
     zero counts as positive. No `alpha` is a weight of 1, and no `beta` is 1/D on each of D axes.
     Until the window fills, the missing steps count as zero.
+
+    Args:
+        window: In steps.
+        alpha: From 0 to 1.
+        beta: A weight of 0 or more for each axis.
     """
 
     kind = "entropy"
     needs_entropy = True
-    symptom = "the policy is unsure"
+    symptom, alarm_kind = "the policy is unsure", AlarmKind.DOUBT
 
     def __init__(self, window: int, alpha: float | None = None, beta: Sequence[float] | None = None) -> None:
         if not isinstance(window, Integral) or not 1 <= window <= MAX_WINDOW:
@@ -77,10 +83,30 @@ class WindowScorer(Scorer):
     def explain(self) -> Explanation:
         by_axis = np.sum([terms for _, terms in self._recent], axis=0)
         axes = leading(axis_names(len(by_axis)), by_axis)
-        return Explanation(f"{self.symptom}, mostly on {axes}", len(self._recent))
+        return Explanation(f"{self.symptom}, mostly on {axes}", len(self._recent), self.alarm_kind)
 
     def settings(self) -> dict[str, Any]:
         return {"window": self.window, "alpha": self.alpha, "beta": self.beta}
+
+
+class FlipScorer(WindowScorer):
+    """Sign changes per step over the last `window` steps, each axis weighted by `beta`."""
+
+    kind = "flips"
+    needs_entropy = False
+    symptom, alarm_kind = "the commands keep reversing", AlarmKind.JITTER
+
+    def __init__(self, window: int, beta: Sequence[float] | None = None) -> None:
+        super().__init__(window, alpha=1.0, beta=beta)
+
+    def advance(self, action: Vector, entropy: Vector | None) -> float:
+        return super().advance(action, [1.0] * len(action))
+
+    def trace(self, actions: Array, entropy: Array | None) -> Array:
+        return super().trace(actions, np.ones_like(actions))
+
+    def settings(self) -> dict[str, Any]:
+        return {"window": self.window, "beta": self.beta}
 
 
 def split_by_flips(actions: Array, entropy: Array) -> Array:
