@@ -12,6 +12,7 @@ from scripts.synthetic import make_dataset, with_state, write_csv
 from vla_guard import Guard, calibrate, read_episodes
 from vla_guard.calibration import with_false_alarms
 from vla_guard.calibration.alarms import NO_ALARM
+from vla_guard.core.provenance import ModelIdentity
 from vla_guard.core.verdict import AlarmKind
 from vla_guard.episodes import Dataset, Scene
 
@@ -130,6 +131,12 @@ def test_successes_that_end_in_motion_are_never_finished():
     assert not calibrate(make_dataset(32)).guard.scorer.endings
 
 
+def test_where_a_simulator_ends_each_success_a_policy_at_rest_is_not_finished():
+    model = ModelIdentity(None, False, 96, "demo", [0.0] * 6, [1.0] * 6)
+    played = [replace(e, model=model, scene=Scene("demo", 0, e.name, 0)) for e in SUCCESSES.episodes]
+    assert not calibrate(replace(SUCCESSES, episodes=played)).guard.scorer.endings
+
+
 def test_calibration_says_what_it_watches_and_what_would_turn_on_the_rest(calibration, cli, tmp_path):
     assert {sign.name for sign in calibration.signs if not sign.active} <= {"doubt", "jitter"}
     undeclared = calibrate(replace(SUCCESSES, space=ARM.space.replace(feedback=None))).signs
@@ -190,11 +197,14 @@ def test_each_group_of_tasks_does_as_under_its_own_guard(told_apart_by):
 
 
 def test_a_few_long_episodes_neither_blunt_the_short_tasks_nor_get_their_deadline():
-    short, long = short_and_long(seed=0, long=12)
-    guard = calibrate(Dataset(short.episodes + long.episodes)).guard
-    for fresh in short_and_long(seed=5):
-        figures = Figures.of(fresh.episodes, (array_alarm(guard, episode) for episode in fresh.episodes))
-        assert figures.false_alarms <= 0.15 and figures.recall == 1
+    figures = []
+    for seed in range(0, 12, 2):
+        short, long = short_and_long(seed, long=12)
+        guard = calibrate(Dataset(short.episodes + long.episodes)).guard
+        fresh = [part.episodes for part in short_and_long(100 + seed, 24, 24)]
+        figures.append([Figures.of(part, (array_alarm(guard, e) for e in part)) for part in fresh])
+    for mean in np.mean(figures, axis=0):
+        assert Figures(*mean).false_alarms <= 0.12 and Figures(*mean).recall == 1
 
 
 def test_a_real_so101s_missed_grasps_are_caught_before_it_lets_go(reference):

@@ -11,6 +11,7 @@ from vla_guard.scoring.norms import WIDTH
 from vla_guard.scoring.signs import GRASP_SIGNS
 
 FINISHED = "finished"
+_NEEDS_REST = "end each successful attempt a moment after the arm has come to rest"
 _NEEDS_ROUTES = "record 2 or more successes of each task, from different starts"
 
 
@@ -55,7 +56,7 @@ def sign_statuses(rules: Sequence[Rule], records: Records) -> list[SignStatus]:
         AlarmKind.JITTER.value: no_weight,
         AlarmKind.DOUBT.value: "it takes entropies that tell 12 or more failures from 60 or more successes",
         AlarmKind.DEADLINE.value: "",
-        FINISHED: "end each successful attempt a moment after the arm has come to rest",
+        FINISHED: "the simulator ends a success by itself" if records.simulated else _NEEDS_REST,
     }
     return [SignStatus(name, name in active, "" if name in active else why) for name, why in remedies.items()]
 

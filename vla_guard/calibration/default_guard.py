@@ -60,6 +60,9 @@ class DefaultGuard:
     def _cut_finished_steps(self) -> None:
         """Learn how each task ends, and drop the steps that the guard will not score."""
         records = self.records
+        if records.simulated:
+            # An attempt that rests there, and is not ended, has failed.
+            return
         for task in sorted(set(records.tasks)):
             successes = records.select(records.success & (records.tasks == task))
             ending = Ending.of(successes, records.space) if len(successes) > 1 else None

@@ -31,6 +31,7 @@ class Records:
         suites: The benchmark suite of each, or None.
         full_lengths: The steps of each as it was recorded. `lengths` leaves out any that were cut.
         repeats: The names of the episodes that were dropped as repeats.
+        simulated: Whether `vla-guard run` played them, in a simulator that ends each success by itself.
     """
 
     trajectories: list[Trajectory]
@@ -40,6 +41,7 @@ class Records:
     suites: Array
     full_lengths: Array
     repeats: list[str | int] = field(default_factory=list)
+    simulated: bool = False
 
     @classmethod
     def of(cls, dataset: Dataset) -> "Records":
@@ -63,6 +65,7 @@ class Records:
             suites=np.array([episodes[index].suite for index in kept], dtype=object),
             full_lengths=np.array([len(episodes[index]) for index in kept]),
             repeats=[episodes[index].name for index in np.flatnonzero(is_repeat)],
+            simulated=all(episode.scene and episode.model for episode in episodes),
         )
 
     @cached_property
