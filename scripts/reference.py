@@ -33,8 +33,9 @@ INTERNAL = {
     "BrowserOperator": "ask",
     "Guard": "awaits_confirmation check_model confirm declare_space for_faults from_rules judge key_for "
     "knows mismatch rule_for scored_space skip_to",
-    "Handoff": "begin_record consult decide has_record hear observe take_record_of witness",
+    "Handoff": "begin_record consult decide doubt_arm has_record hear observe take_record_of witness",
     "Recorder": "add_chunk check_started follow record_for scored_space set_model share_declarations",
+    "Retry": "ends_pause poll show",
     "Scorer": "score select",
     "WindowScorer": "weights",
 }

@@ -284,3 +284,22 @@ def test_a_person_pauses_a_retry_at_once_and_for_good(kind):
     rig.person_says = None
     assert {rig.step() for _ in range(5)} == {Control.PAUSED}
     assert np.array_equal(rig.actions[-1], kind.space.hold(rig.actions[-6]))
+
+
+def test_a_person_who_is_not_waited_for_can_pause_a_retry_and_otherwise_the_episode_stops():
+    assert Rig(Hand(), person=True, wait=False, retries=1).until().handoff.ending == "no retries left"
+    rig = Rig(Hand(), person=True, wait=False).until(Control.RETRYING)
+    rig.person_says = Command(Request.PAUSE)
+    rig.step()
+    rig.person_says = None
+    assert rig.step() is Control.PAUSED
+
+
+@ARMS
+def test_an_arm_that_something_else_has_moved_is_not_taken_back_through_the_unknown(kind):
+    rig = Rig(kind())
+    for _ in range(20):
+        rig.step()
+    rig.arm.position = rig.arm.target = rig.arm.position + (0.07 if kind is Hand else 40)
+    rig.until(Control.RETRYING)
+    assert Control.RETRYING not in rig.controls and rig.handoff.ending.startswith("no retry")

@@ -1,25 +1,29 @@
 """The two promises, through the real proxy on loopback, with an arm that is homed, jammed and reconnected.
 
 No reply that is neither the policy's nor the person's moves the arm or changes its grip, and a failing
-policy always alarms.
+policy always alarms. With retry on, a retry may move the arm too, but only where it has been.
 """
 
 import tempfile
+from collections import Counter
 from contextlib import ExitStack
 from pathlib import Path
+from types import MappingProxyType
 from unittest.mock import patch
 
 import msgpack
 import numpy as np
-from hypothesis import settings
+import pytest
+from hypothesis import event, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule
 from websockets.sync.client import connect
 
 from scripts.chunk_server import chunk_server
+from tests.inbox import Inbox
 from tests.serve.servers import post, proxy
-from vla_guard import ActionSpace
-from vla_guard.handoff import Command, Control, Request
+from vla_guard import ActionSpace, Guard
+from vla_guard.handoff import Command, Control, Notifier, Request
 from vla_guard.handoff.switchboard import Switchboard
 from vla_guard.serve.restart import StateFile
 from vla_guard.serve.upstream.openpi import decode_array, encode_array
@@ -28,12 +32,13 @@ OPEN, SHUT, ON_AN_OBJECT = 100.0, 0.0, 25.0
 # The guard is a timer, so every policy is failing. Each of a robot's instructions gets this many steps.
 TIMER, PROMPTS = 12, ("lift", "drop")
 CHUNK, EXECUTED = 6, 3
+RETRIES, MARGIN = 2, 1.5
 
 
 def space_of(absolute):
     grippers = {"jaw": (OPEN, SHUT)}
     return ActionSpace(
-        ["pan", "lift", "jaw"], absolute=absolute, grippers=grippers, feedback="joints", speeds=[0.01] * 2
+        ["x", "y", "z", "jaw"], absolute=absolute, grippers=grippers, feedback="joints", speeds=[0.01] * 3
     )
 
 
@@ -42,10 +47,11 @@ class Arm:
 
     def __init__(self, absolute):
         self.absolute, self.is_jammed = absolute, False
-        self.home([0, 0])
+        self.home([0, 0, 0])
 
     def home(self, pose):
         self.pose, self.grip = np.array(pose, dtype=float), OPEN
+        self.been = [self.pose]
 
     @property
     def joints(self):
@@ -54,10 +60,13 @@ class Arm:
     def execute(self, actions):
         for *motion, self.grip in actions:
             wanted = np.array(motion) if self.absolute else self.pose + motion
-            self.pose = np.array([self.pose[0] if self.is_jammed else wanted[0], wanted[1]])
+            self.pose = np.array([self.pose[0] if self.is_jammed else wanted[0], *wanted[1:]])
+            self.been.append(self.pose)
 
 
 class SupervisedArm(RuleBasedStateMachine):
+    retry_options = MappingProxyType({})
+
     def __init__(self):
         super().__init__()
         self.stack, self.server, self.link = ExitStack(), ExitStack(), ExitStack()
@@ -97,6 +106,7 @@ class SupervisedArm(RuleBasedStateMachine):
             client_waits=not self.lateness,
             state_file=StateFile(self.state_path),
             clock=lambda: self.now,
+            **self.retry_options,
         )
         self.reconnect()
 
@@ -121,13 +131,14 @@ class SupervisedArm(RuleBasedStateMachine):
     )
     def ask(self, times, prompt, speed, grips):
         for _ in range(times):
-            steps = np.full((CHUNK, 2), speed)
+            steps = np.full((CHUNK, 3), speed)
             motion = self.arm.pose + steps.cumsum(axis=0) if self.arm.absolute else steps
             self.proposal = np.column_stack([motion, np.repeat(grips, CHUNK // 2)])
             self.exchange(prompt)
 
     def exchange(self, prompt):
-        self.socket.send(msgpack.packb({"prompt": prompt, "state": encode_array(self.arm.joints)}))
+        state = {"state": encode_array(self.arm.joints), "position": encode_array(self.arm.pose)}
+        self.socket.send(msgpack.packb({"prompt": prompt, **state}))
         self.arm.execute(self.queued)
         frame, self.queued = self.socket.recv(60), []
         if isinstance(frame, str):
@@ -146,17 +157,20 @@ class SupervisedArm(RuleBasedStateMachine):
             return
         self.is_stopped = True
         if not self.person_has_the_arm:
-            assert (self.arm.pose.tolist(), self.arm.grip) == (pose.tolist(), grip), "a hold moved the arm"
+            self.check_hold(pose, grip)
+
+    def check_hold(self, pose, grip):
+        assert (self.arm.pose.tolist(), self.arm.grip) == (pose.tolist(), grip), "a hold moved the arm"
 
     @rule(
         request=st.sampled_from([Request.PAUSE, Request.TAKE_OVER, Request.TAKE_OVER, Request.HAND_BACK]),
-        motion=st.sampled_from([None, [1, 0], [0, -1]]),
+        motion=st.sampled_from([None, [1, 0, 0], [0, -1, 0]]),
         grip=st.sampled_from([None, "open", "close"]),
     )
     def use_the_page(self, request, motion, grip):
         self.request, self.steering = request, Command(None, motion, grip)
 
-    @rule(pose=st.sampled_from([[0, 0], [40.5, -7.5]]))
+    @rule(pose=st.sampled_from([[0, 0, 0], [40.5, -7.5, 3]]))
     def home(self, pose):
         self.arm.home(pose)
         self.queued = []
@@ -192,3 +206,81 @@ class SupervisedArm(RuleBasedStateMachine):
 
 TestSupervisedArm = SupervisedArm.TestCase
 TestSupervisedArm.settings = settings(max_examples=40, stateful_step_count=30)
+
+
+class RetriedArm(SupervisedArm):
+    """The same with retry on. Its jaw is never empty, and its policy moves each axis by 1 at a step."""
+
+    retry_options = MappingProxyType({"retries": RETRIES, "retry_margin": MARGIN, "empty_width": 5})
+    is_retrying = False
+
+    def __init__(self):
+        super().__init__()
+        self.stack.enter_context(patch.object(Guard, "restart", self.counted(Guard.restart)))
+        self.fresh_attempts = Counter()
+        # Where the arm has been other than in a retry, in stretches between which it was homed.
+        self.paths = []
+
+    @initialize(absolute=st.booleans(), is_late=st.booleans(), grip=st.sampled_from([OPEN, SHUT]))
+    def set_up(self, absolute, is_late, grip):
+        """Up to the first alarm. A late client of targets has no hold, and so no retry."""
+        super().set_up(absolute, 2 * (is_late and not absolute), is_named=True)
+        self.ask(TIMER // EXECUTED + 1, PROMPTS[0], 1.0, (grip, grip))
+
+    def counted(self, restart):
+        def count_and_restart(guard):
+            self.fresh_attempts[self.episode] += 1
+            assert self.fresh_attempts[self.episode] <= RETRIES, "a failing policy was retried for ever"
+            self.policy_steps, self.is_stopped, self.is_retrying = 0, False, False
+            restart(guard)
+
+        return count_and_restart
+
+    def person(self, situation):
+        command = super().person(situation)
+        self.episode = situation.episode
+        self.is_retrying = situation.control is Control.RETRYING and command.request is None
+        return command
+
+    @rule(
+        speed=st.sampled_from([1.0, -1.0]), grip=st.sampled_from([OPEN, SHUT]), times=st.sampled_from([7, 16])
+    )
+    def fail_for_a_while(self, speed, grip, times):
+        self.ask(times, PROMPTS[0], speed, (grip, grip))
+
+    def exchange(self, prompt):
+        if not any(path is self.arm.been for path in self.paths):
+            self.paths.append(self.arm.been)
+        super().exchange(prompt)
+
+    def check_hold(self, pose, grip):
+        if not self.is_retrying:
+            return super().check_hold(pose, grip)
+        moved = np.array([pose, *self.arm.been[-EXECUTED:]])
+        del self.arm.been[-EXECUTED:]
+        been = np.concatenate([np.array(path) for path in self.paths])
+        assert self.arm.grip == grip or grip == OPEN, "a retry let go"
+        assert np.abs(np.diff(moved, axis=0)).max() <= 1 + 1e-9, "a retry was faster than the policy"
+        assert np.linalg.norm(moved[:, None] - been, axis=2).min(axis=1).max() <= MARGIN, "a retry strayed"
+        event(f"a retry moved {'targets' if self.arm.absolute else 'deltas'}: {bool(np.ptp(moved, 0).any())}")
+        return None
+
+
+TestRetriedArm = RetriedArm.TestCase
+TestRetriedArm.settings = settings(max_examples=30, stateful_step_count=15)
+
+
+@pytest.mark.parametrize("absolute", [False, True])
+def test_a_served_arm_is_retried_and_then_someone_is_notified_and_it_is_held(absolute):
+    with Inbox() as inbox:
+        machine = RetriedArm()
+        machine.retry_options = {**machine.retry_options, "notify": Notifier(inbox.url)}
+        try:
+            machine.set_up(absolute, is_late=False, grip=OPEN)
+            machine.ask(50, PROMPTS[0], 1.0, (OPEN, OPEN))
+            assert list(machine.fresh_attempts.values()) == [RETRIES] and machine.is_stopped
+            machine.retry_options["notify"].flush()
+        finally:
+            machine.teardown()
+    (message,) = inbox.messages
+    assert message["title"] == "left needs attention" and "waits for an operator" in message["message"]

@@ -45,7 +45,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--guard", help="a file or a suite's name; leave out to record episodes to calibrate on"
     )
     options.add_scores(guard)
-    guard.add_argument("--on-alarm", choices=("log", "stop", "handoff"), help="default: stop")
+    guard.add_argument("--on-alarm", choices=("log", "stop", "retry", "handoff"), help="default: stop")
+    options.add_retries_and_notify(guard)
+    guard.add_argument(
+        "--retry-margin",
+        type=float,
+        metavar="X",
+        help="how far a retry may be from the arm's path (default: 0.05 m, or 10%% of each joint's travel)",
+    )
+    guard.add_argument(
+        "--empty-width",
+        type=float,
+        metavar="X",
+        help="the gap at which the closed gripper holds nothing (default: a retry never opens the gripper)",
+    )
     guard.add_argument(
         "--operator-timeout", type=float, default=60, metavar="S", help="how long an alarm waits for a person"
     )
@@ -88,6 +101,7 @@ def main(args: argparse.Namespace) -> None:
     with needs_extra("web"):
         from vla_guard import Guard
         from vla_guard.core.space_file import as_space
+        from vla_guard.handoff.notify import as_notifier
         from vla_guard.handoff.web import listen
         from vla_guard.serve import Settings
 
@@ -97,6 +111,10 @@ def main(args: argparse.Namespace) -> None:
         guard=Guard.load(args.guard, scores=args.scores) if args.guard else None,
         on_alarm=args.on_alarm,
         space=as_space(args.space),
+        retries=args.retries,
+        retry_margin=args.retry_margin,
+        empty_width=args.empty_width,
+        notify=as_notifier(args.notify),
         episode_gap=args.episode_gap,
         client_waits=args.client_waits,
         end_when_finished=args.end_when_finished,
@@ -176,7 +194,7 @@ def _announce(args: argparse.Namespace, server: "Server", listeners: list[socket
         output.say(f"The robot {name}: {url_of(listener)}")
     notes = [f"{name} is still stopped from before. Press Next episode to go on." for name in robots.by_name]
     space = robots.guard.space
-    if robots.settings.mode == "handoff" and space and space.target_axes:
+    if robots.settings.holds_arms and space and space.target_axes:
         if space.feedback is None:
             notes.append(
                 "The action space names no `feedback`, so an alarm stops the arm and cannot hold it."

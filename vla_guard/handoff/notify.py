@@ -4,13 +4,12 @@ import atexit
 import logging
 import queue
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from vla_guard.core.actions import Array
 from vla_guard.core.errors import InputError, needs_extra
 from vla_guard.core.verdict import Verdict
 from vla_guard.episodes.pictures import to_jpeg
@@ -20,13 +19,16 @@ MAX_WAITING = 32
 # Seconds that a program's exit waits for messages that are still on their way.
 FLUSH_TIMEOUT = 10.0
 
+# RGB, shape (height, width, 3), or a function that returns it.
+Picture = ArrayLike | Callable[[], ArrayLike | None] | None
+
 logger = logging.getLogger(__name__)
 
 
 class _Message(NamedTuple):
     title: str
     body: str
-    image: Array | None
+    image: Picture
 
 
 class Notifier:
@@ -62,7 +64,7 @@ class Notifier:
         reason: str,
         *,
         task: str | None = None,
-        image: ArrayLike | None = None,
+        image: Picture = None,
         robot: str | None = None,
     ) -> None:
         """Start to send a message, and return at once.
@@ -70,11 +72,12 @@ class Notifier:
         Args:
             reason: Why someone is needed.
             task: The policy's instruction.
-            image: RGB, uint8 of shape (height, width, 3). Services that take no pictures get only the text.
+            image: RGB, uint8 of shape (height, width, 3), or a function that returns it in the background.
+                Services that take no pictures get only the text.
             robot: The robot's name, if not the notifier's own.
         """
         # Cameras reuse their buffers, so the picture is copied now.
-        picture = None if image is None else np.array(image)
+        picture = image if image is None or callable(image) else np.array(image)
         body = f"Task: {task}\nReason: {reason}" if task else f"Reason: {reason}"
         with self._progress:
             if self._unsent >= MAX_WAITING:
@@ -147,11 +150,12 @@ def _open_service(url: str, number: int) -> Any:
     return service
 
 
-def _encode(image: Array | None) -> bytes | None:
+def _encode(image: Picture) -> bytes | None:
     """The picture as a JPEG. A picture that cannot be used must not cost the message."""
     try:
-        return None if image is None else to_jpeg(image)
-    except (ValueError, OSError) as error:
+        pixels = image() if callable(image) else image
+        return None if pixels is None else to_jpeg(pixels)
+    except Exception as error:
         logger.warning("A notification is sent without its picture. %s", error)
         return None
 

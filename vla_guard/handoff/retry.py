@@ -27,6 +27,7 @@ class Retry:
         retries: The most retries in an episode.
         then: The operator who is needed when there is no retry, and who can pause one at any time. Without
             one, the episode ends there.
+        wait: Whether the arm is then held for that operator. If not, they can only step in earlier.
         margin: How far the arm may be from its path, in the units of its measurement. It defaults to 0.05
             metres for deltas, and for targets to a tenth of the range that each axis has covered.
         empty_width: The gap at or below which the closed gripper certainly holds nothing, in the units of
@@ -41,11 +42,13 @@ class Retry:
         retries: int = DEFAULT_RETRIES,
         *,
         then: Operator | None = None,
+        wait: bool = True,
         margin: float | None = None,
         empty_width: float | None = None,
     ) -> None:
         self.retries = _check_retries(retries)
         self.then = then
+        self.wait = wait
         self.margin = None if margin is None else positive("margin", margin)
         self.empty_width = None if empty_width is None else positive("empty_width", empty_width)
         self.retried = 0
@@ -55,6 +58,7 @@ class Retry:
         self._command = Command()
         # Why this episode has no more retries, once that is so.
         self._stopped: str | None = None
+        self._holds_for_person = False
 
     def poll(self, situation: Situation) -> Command | None:
         """The retry's next command, or that of the operator `then`.
@@ -75,16 +79,17 @@ class Retry:
         if theirs and theirs.request:
             # A person who has stepped in may be within the arm's reach.
             self._stop("no retry, as a person has stepped in")
+            self._holds_for_person = True
             return theirs
 
         if situation.control is Control.RETRYING and self._commands:
             return self._next_command() if is_new_step else self._command
         if situation.control is not Control.PAUSED:
             return theirs
-        if self.will_retry(situation):
+        if self._will_retry(situation):
             return self._begin() if is_measured else None
         self._stop(self._refusal(situation))
-        return theirs if self.then else Command(Request.ABORT, reason=self._stopped)
+        return theirs if self._holds_for_person else Command(Request.ABORT, reason=self._stopped)
 
     def show(self, situation: Situation) -> None:
         """Pass a change of control on to the operator `then`.
@@ -96,12 +101,17 @@ class Retry:
         if isinstance(self.then, Display):
             self.then.show(self._as_shown(situation))
 
-    def will_retry(self, situation: Situation) -> bool:
-        """Whether the arm has paused at an alarm that is about to be retried, so that nobody is needed.
+    def ends_pause(self, situation: Situation) -> bool:
+        """Whether the next poll begins a retry or stops the episode, so that the arm waits for nobody.
 
         Args:
             situation: How things stand in the episode that was last polled.
         """
+        return situation.control is Control.PAUSED and (
+            self._will_retry(situation) or not self._holds_for_person
+        )
+
+    def _will_retry(self, situation: Situation) -> bool:
         return situation.control is Control.PAUSED and self._refusal(situation) is None
 
     def _follow_episode(self, situation: Situation) -> None:
@@ -110,6 +120,7 @@ class Retry:
         self._moves = RetryMoves(situation, self.margin, self.empty_width)
         self._episode = situation.episode
         self._commands = self._stopped = None
+        self._holds_for_person = self.then is not None and self.wait
         self.retried = 0
 
     def _refusal(self, situation: Situation) -> str | None:
@@ -127,7 +138,7 @@ class Retry:
 
     def _as_shown(self, situation: Situation) -> Situation:
         """A retry begins with a step's pause, which must not call the person."""
-        if self.will_retry(situation):
+        if self._will_retry(situation):
             return situation._replace(control=Control.RETRYING, seconds_left=None)
         return situation
 
@@ -143,7 +154,7 @@ class Retry:
             command = next(self._commands)
         except NoRetry as cause:
             self._stop(str(cause))
-            if self.then is None:
+            if not self._holds_for_person:
                 return Command(Request.ABORT, reason=self._stopped)
             logger.warning("The operator is needed: %s.", cause)
             return Command(Request.PAUSE)

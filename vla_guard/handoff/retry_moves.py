@@ -122,7 +122,7 @@ class RetryMoves:
         if not self._is_closed():
             return
         yield from self._wait_for_fingers()
-        if self._is_empty() and self._trail.legs:
+        if self._is_closed() and self._is_empty():
             yield Command(grip=float(self._trail.legs[0].actions[0, self._now.space.gripper_axes[0]]))
 
     def _wait_for_fingers(self) -> Iterator[Command]:
@@ -163,6 +163,10 @@ class RetryMoves:
         return abs(float(gap)) if math.isfinite(gap) else None
 
     def _hold(self) -> Array:
+        if self._trail.position is None:
+            raise NoRetry(f"the retry stopped, as {self._trail.signal} is no longer measured")
+        if not self._trail.legs:
+            raise NoRetry("the retry stopped, as something else may have moved the arm")
         if self._now.hold is None:
             raise NoRetry("the retry stopped, as nothing is known to hold the arm")
         return self._now.hold

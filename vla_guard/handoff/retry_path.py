@@ -65,6 +65,9 @@ class WayBack:
             raise NoRetry("no retry, as the arm has not moved")
         self._gain = 1.0 if trail.has_targets else trail.gain(self._steered)
         self._largest_lag = max(TARGET_MARGIN * covered.max(), 2 * self._fastest.max())
+        slack = self._largest_lag if trail.has_targets else self._margin.max()
+        if trail.largest_unexplained_move(self._gain) > slack:
+            raise NoRetry("no retry, as something else has moved the arm")
         self.path = trail.path(self._gain)
         self.index = len(self.path) - 1
         self.aim_at(self.index)
@@ -101,11 +104,10 @@ class WayBack:
             hold: The action that changes nothing, shape (dof,).
 
         Raises:
-            NoRetry: If the arm is not measured, has left its path or is blocked.
+            NoRetry: If the arm has left its path or is blocked.
         """
         trail, measured = self._trail, self._trail.position
-        if measured is None:
-            raise NoRetry(f"the retry stopped, as {trail.signal} is no longer measured")
+        assert measured is not None
         # Targets are moved along the path, and the arm follows them. Deltas start from where the hand is.
         here = hold[trail.axes] if trail.has_targets else measured
         if not trail.has_targets and self._distance_from_path(measured) > 1:

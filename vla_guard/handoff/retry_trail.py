@@ -133,6 +133,23 @@ class Trail:
         # Weighted by motion, so that pressing on something does not make the arm seem slow.
         return float((moves**2).sum() / along_commands)
 
+    def largest_unexplained_move(self, gain: float) -> float:
+        """The furthest that an axis went in one leg beyond what it was told, as when a client homes the arm.
+
+        The arm took an unknown way there, which no retry can follow.
+        """
+        largest, recent = 0.0, np.empty((0, len(self.axes)))
+        for start, end, actions, _ in self.legs:
+            # An arm that lags is still obeying earlier commands.
+            recent = np.vstack([recent[-WINDOW:], actions[:, self.axes]])
+            if self.has_targets:
+                told = np.vstack([start, recent])
+                beyond = end - end.clip(told.min(axis=0), told.max(axis=0))
+            else:
+                beyond = np.maximum(np.abs(end - start) - gain * len(actions) * np.abs(recent).max(axis=0), 0)
+            largest = max(largest, float(np.abs(beyond).max()))
+        return largest
+
     def _read(self, situation: Situation) -> Array | None:
         values = situation.signals.get(self.signal)
         size = self.space.dof if self.has_targets else 3

@@ -56,9 +56,17 @@ class Robot:
         self.name = name
         self.lock = asyncio.Lock()
         self.board = Switchboard(name, clock=clock)
-        self.board.can_steer = settings.mode == "handoff"
+        self.board.can_steer = settings.holds_arms
+        self._retry = settings.new_retry(self.board)
         operator = self if self.board.can_steer else None
-        self.supervisor = Supervisor(guard, operator, settings.operator_timeout, remote=True, clock=clock)
+        self.supervisor = Supervisor(
+            guard,
+            operator,
+            settings.operator_timeout,
+            notify=settings.notify and self,
+            remote=True,
+            clock=clock,
+        )
         # A callback that hangs or raises must hold up no robot.
         guard.calls_back_in_thread = True
         self.in_episode = False
@@ -102,7 +110,16 @@ class Robot:
 
     def poll(self, situation: Situation) -> Command | None:
         """As its supervisor's operator. After `stand_by`, the arm waits with no time limit."""
-        return Command() if self.board.is_over else self.board.poll(situation)
+        return Command() if self.board.is_over else (self._retry or self.board).poll(situation)
+
+    def ends_pause(self, situation: Situation) -> bool:
+        """As its supervisor's operator: whether a retry sees to this pause."""
+        return self._retry is not None and self._retry.ends_pause(situation)
+
+    def send(self, reason: str, *, task: str | None = None, image: object = None) -> None:
+        """As its supervisor's messenger. The request's picture is decoded only in the notifier's thread."""
+        assert self._settings.notify is not None
+        self._settings.notify.send(reason, task=task, image=self.board.picture, robot=self.name)
 
     def find_episode(self, instruction: str) -> None:
         """Begin another episode if this request surely does. When in doubt, the episode goes on."""
@@ -154,8 +171,7 @@ class Robot:
 
     def doubt_arm(self) -> None:
         """The client may have homed the arm, or been started again."""
-        if self.supervisor.arm:
-            self.supervisor.arm.doubt()
+        self.supervisor.doubt_arm()
 
     def suspect_second_arm(self) -> None:
         """Two clients have asked as this robot at once, so no hold is sure to be for the right one."""
@@ -203,7 +219,7 @@ class Robot:
         self._show()
 
     def _show(self) -> None:
-        self.board.show(self.supervisor.situation())
+        (self._retry or self.board).show(self.supervisor.situation())
 
     def _is_new(self, key: str) -> bool:
         """An instruction that comes back may be the same attempt, unless that one was given its outcome.

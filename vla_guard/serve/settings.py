@@ -8,7 +8,11 @@ from vla_guard.core.errors import InputError
 from vla_guard.core.space import ActionSpace
 from vla_guard.core.space_file import how_to_declare
 from vla_guard.guard import Guard
+from vla_guard.handoff.notify import Notifier
+from vla_guard.handoff.retry import Retry, retries_for
+from vla_guard.handoff.retry_trail import check_space
 from vla_guard.scoring.scorer import positive
+from vla_guard.supervisor import Operator
 from vla_guard.supervisor.supervisor import DEFAULT_TIMEOUT
 
 
@@ -18,7 +22,11 @@ class Settings:
 
     Attributes:
         guard: Each robot gets a copy. With none, only a fault of the policy withholds an action.
-        on_alarm: "log", "stop" or "handoff". It defaults to "stop" with a guard, and "log" without.
+        on_alarm: "log", "stop", "retry" or "handoff". It defaults to "stop" with a guard, and "log" without.
+        retries: The most retries in an episode: by default 4 with "retry", and none with "handoff".
+        retry_margin: As `margin` is for `Retry`.
+        empty_width: As for `Retry`.
+        notify: It is told of each alarm that is not retried.
         space: What the actions mean. It defaults to the guard's. Handoff needs one, with `speeds`.
         episode_gap: Seconds of silence after which a robot's next request begins another episode. With
             None, silence means nothing.
@@ -34,6 +42,10 @@ class Settings:
     guard: Guard | None = None
     on_alarm: str | None = None
     space: ActionSpace | None = None
+    retries: int | None = None
+    retry_margin: float | None = None
+    empty_width: float | None = None
+    notify: Notifier | None = None
     episode_gap: float | None = None
     client_waits: bool = False
     end_when_finished: bool = False
@@ -42,10 +54,11 @@ class Settings:
     hold_period: float = 0.05
 
     def __post_init__(self) -> None:
-        if self.mode not in ("log", "stop", "handoff"):
-            raise InputError(f'on_alarm is "log", "stop" or "handoff", not {self.on_alarm!r}.')
-        if self.on_alarm == "stop" and self.guard is None:
-            raise InputError("--on-alarm stop needs a --guard.")
+        is_retried = self.new_retry(None) is not None
+        if self.guard is None and (is_retried or self.on_alarm == "stop"):
+            raise InputError(f"{'Retrying' if is_retried else '--on-alarm stop'} needs a --guard.")
+        if not is_retried and (self.retry_margin, self.empty_width) != (None, None):
+            raise InputError("--retry-margin and --empty-width need --on-alarm retry, or --retries.")
         if self.episode_gap is not None:
             positive("--episode-gap", self.episode_gap)
         positive("--operator-timeout", self.operator_timeout)
@@ -54,6 +67,19 @@ class Settings:
     def mode(self) -> str:
         """`on_alarm`, with its default filled in."""
         return self.on_alarm or ("stop" if self.guard else "log")
+
+    @property
+    def holds_arms(self) -> bool:
+        """Whether an alarm holds the arm for a retry or a person, which also lets a person take it."""
+        return self.mode in ("retry", "handoff")
+
+    def new_retry(self, page: Operator | None) -> Retry | None:
+        """The retries of one robot, which its `page` can pause. None if alarms are not retried."""
+        retries = retries_for(self.mode, self.retries)
+        if not retries:
+            return None
+        wait = self.mode == "handoff"
+        return Retry(retries, then=page, wait=wait, margin=self.retry_margin, empty_width=self.empty_width)
 
     def for_run(self, served: str) -> dict[str, Any]:
         """What a run's folder remembers, so that episodes served otherwise are not added to it.
@@ -66,6 +92,7 @@ class Settings:
             "served": served,
             "guarded": self.guard is not None,
             "on_alarm": None if is_default else self.mode,
+            "retries": retries_for(self.mode, self.retries) or None,
         }
 
     def common_guard(self) -> Guard:
@@ -76,16 +103,18 @@ class Settings:
         """
         guard = self.guard.copy(self.guard.on_alarm) if self.guard else Guard.for_faults()
         guard.declare_space(self.space)
-        if self.mode != "handoff":
+        if not self.holds_arms:
             return guard
         if guard.space is None:
             names = guard.scored_space(guard.dof or len(AXES)).names
             raise InputError(
-                f"--on-alarm handoff must know what holds this arm still. {how_to_declare(names)}"
+                f"--on-alarm {self.mode} must know what holds this arm still. {how_to_declare(names)}"
             )
+        if retries_for(self.mode, self.retries):
+            check_space(guard.space)
         if guard.space.motion_axes and not guard.space.speeds:
             raise InputError(
-                "--on-alarm handoff must know how fast a person may move this arm. Give --space a file with "
-                "`speeds`: for each motion axis, its change in one step at full stick."
+                f"--on-alarm {self.mode} must know how fast a person may move this arm. Give --space a file "
+                "with `speeds`: for each motion axis, its change in one step at full stick."
             )
         return guard

@@ -131,13 +131,13 @@ class Display(Protocol):
 
 @runtime_checkable
 class Retrier(Protocol):
-    """An operator that sees to some alarms by itself, so that nobody is notified of those."""
+    """An operator that ends some pauses by itself, so that nobody is called to those."""
 
-    def will_retry(self, situation: Situation) -> bool:
-        """Whether the alarm that has paused the arm is one of them."""
+    def ends_pause(self, situation: Situation) -> bool:
+        """Whether the arm is in such a pause."""
 
 
-class Caller(Protocol):
+class Messenger(Protocol):
     """Tells someone who is away of an alarm, as `Notifier` does."""
 
     def send(self, reason: str, *, task: str | None = None, image: ArrayLike | None = None) -> None:

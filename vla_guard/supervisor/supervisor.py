@@ -20,11 +20,11 @@ from vla_guard.supervisor.arm import JAW_TOLERANCE, ArmState, NoHold
 from vla_guard.supervisor.control import UNKNOWN_UNITS, ControlState
 from vla_guard.supervisor.log import Driver, EpisodeLog, Row
 from vla_guard.supervisor.operator import (
-    Caller,
     Command,
     Control,
     Display,
     Executed,
+    Messenger,
     Operator,
     Retrier,
     Situation,
@@ -74,7 +74,7 @@ class Supervisor:
         operator: Operator | None = None,
         timeout: float = DEFAULT_TIMEOUT,
         *,
-        notify: Caller | None = None,
+        notify: Messenger | None = None,
         remote: bool = False,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
@@ -213,6 +213,12 @@ class Supervisor:
         else:
             self._state.pause()
         self._control_changed()
+
+    def doubt_arm(self) -> None:
+        """A remote client may have homed the arm, so its last actions no longer say where it has been."""
+        self._executed = None
+        if self.arm:
+            self.arm.doubt()
 
     def situation(self) -> Situation:
         """How things stand, for an operator or a page."""
@@ -409,7 +415,7 @@ class Supervisor:
         verdict = self.guard.verdict
         if self._notify is None or self._has_called or not verdict.alarm or self.control is Control.RETRYING:
             return
-        if self._retrier and self._retrier.will_retry(self.situation()):
+        if self._retrier and self._retrier.ends_pause(self.situation()):
             return
         self._has_called = True
         consequence = _CONSEQUENCES[self.control] + (f" ({self.ending})" if self.ending else "")
