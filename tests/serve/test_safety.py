@@ -14,7 +14,7 @@ from unittest.mock import patch
 import msgpack
 import numpy as np
 import pytest
-from hypothesis import event, settings
+from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule
 from websockets.sync.client import connect
@@ -212,7 +212,7 @@ class RetriedArm(SupervisedArm):
     """The same with retry on. Its jaw is never empty, and its policy moves each axis by 1 at a step."""
 
     retry_options = MappingProxyType({"retries": RETRIES, "retry_margin": MARGIN, "empty_width": 5})
-    is_retrying = False
+    is_retrying, was_jammed, retry_moves = False, False, 0
 
     def __init__(self):
         super().__init__()
@@ -223,9 +223,10 @@ class RetriedArm(SupervisedArm):
 
     @initialize(absolute=st.booleans(), is_late=st.booleans(), grip=st.sampled_from([OPEN, SHUT]))
     def set_up(self, absolute, is_late, grip):
-        """Up to the first alarm. A late client of targets has no hold, and so no retry."""
+        """Into the first retry. A late client of targets has no hold, and so no retry."""
         super().set_up(absolute, 2 * (is_late and not absolute), is_named=True)
-        self.ask(TIMER // EXECUTED + 1, PROMPTS[0], 1.0, (grip, grip))
+        self.ask(TIMER // EXECUTED + 3, PROMPTS[0], 1.0, (grip, grip))
+        assert self.retry_moves or grip == SHUT
 
     def counted(self, restart):
         def count_and_restart(guard):
@@ -261,8 +262,11 @@ class RetriedArm(SupervisedArm):
         been = np.concatenate([np.array(path) for path in self.paths])
         assert self.arm.grip == grip or grip == OPEN, "a retry let go"
         assert np.abs(np.diff(moved, axis=0)).max() <= 1 + 1e-9, "a retry was faster than the policy"
-        assert np.linalg.norm(moved[:, None] - been, axis=2).min(axis=1).max() <= MARGIN, "a retry strayed"
-        event(f"a retry moved {'targets' if self.arm.absolute else 'deltas'}: {bool(np.ptp(moved, 0).any())}")
+        # A jam shows only once the other joints have moved without it, for a chunk at the most.
+        self.was_jammed |= self.arm.is_jammed
+        allowed = MARGIN + EXECUTED * self.was_jammed
+        assert np.linalg.norm(moved[:, None] - been, axis=2).min(axis=1).max() <= allowed, "a retry strayed"
+        self.retry_moves += bool(np.ptp(moved, axis=0).any())
         return None
 
 

@@ -60,11 +60,13 @@ class WayBack:
             self._steered = self._fastest > 0
         else:
             self._margin = np.full(3, margin or HAND_MARGIN)
-            self._steered = covered > LEAST_MOTION * self._margin
+            self._steered = (covered > LEAST_MOTION * self._margin) & (self._fastest > 0)
         if not self._steered.any():
             raise NoRetry("no retry, as the arm has not moved")
         self._gain = 1.0 if trail.has_targets else trail.gain(self._steered)
-        self._largest_lag = max(TARGET_MARGIN * covered.max(), 2 * self._fastest.max())
+        # How far a joint may be from its target. One jump of the policy's must not widen that.
+        brisk_step = np.quantile(np.abs(steps).max(axis=1), 0.9)
+        self._largest_lag = max(TARGET_MARGIN * covered.max(), 2 * brisk_step)
         slack = self._largest_lag if trail.has_targets else self._margin.max()
         if trail.largest_unexplained_move(self._gain) > slack:
             raise NoRetry("no retry, as something else has moved the arm")

@@ -26,8 +26,8 @@ class Attempt:
 
     Attributes:
         observation: The simulator's latest.
-        proposals: How many actions the policy has proposed. A retry starts the count, and so a replay's
-            recording, again.
+        proposals: How many actions the policy has proposed.
+        since_retry: The same since the last retry, after which a replay starts its recording again.
         video_frames: If the plan asks for a video.
     """
 
@@ -37,7 +37,7 @@ class Attempt:
         self.job = job
         self.task = task
         self.observation = observation
-        self.proposals = 0
+        self.proposals = self.since_retry = 0
         self.video_frames: list[VideoFrame] = []
         self._plan = plan
         self._assisted_steps = 0
@@ -61,6 +61,11 @@ class Attempt:
         return self._supervisor.control
 
     @property
+    def needs_attention(self) -> bool:
+        """Whether an alarm stands that no retry sees to."""
+        return self._supervisor.needs_attention
+
+    @property
     def steps_left(self) -> int:
         """Until the episode runs out of steps."""
         extra = min(self._assisted_steps, LIVE_EXTRA_STEPS) if self._plan.live else 0
@@ -78,7 +83,7 @@ class Attempt:
         was_retrying = self.control is Control.RETRYING
         has_control = self._supervisor.poll(picture, seen.layout, **seen.signals) is Control.AUTONOMOUS
         if was_retrying and has_control:
-            self.proposals = 0
+            self.since_retry = 0
         return has_control
 
     def decide(self, step: Step | None) -> Array | None:
@@ -87,6 +92,7 @@ class Attempt:
             # A recording has run out of actions.
             return None
         self.proposals += step is not None
+        self.since_retry += step is not None
         actions = self._supervisor.decide(Chunk([step]) if step else None)
         action = None if actions is None else actions[0]
         self._assisted_steps += self.control in (Control.PAUSED, Control.HUMAN)

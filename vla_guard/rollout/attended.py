@@ -91,10 +91,9 @@ class AttendedRun:
         if not self._board.can_steer:
             # An episode that is left alone polls no operator.
             self._board.show(attempt.situation())
-        verdict = attempt.guard.verdict
-        if verdict.alarm and not self._alarm_was_on and self._board.can_steer:
-            self._listener.person_is_needed(str(attempt.job.name), verdict)
-        self._alarm_was_on = verdict.alarm
+        if attempt.needs_attention and not self._alarm_was_on and self._board.can_steer:
+            self._listener.person_is_needed(str(attempt.job.name), attempt.guard.verdict)
+        self._alarm_was_on = attempt.needs_attention
 
     def _show_ending(self, episode: Episode) -> None:
         self._operator.end_episode(episode)

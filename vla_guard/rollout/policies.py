@@ -59,7 +59,7 @@ class RecordedPolicy:
         return [self._next(attempt) for attempt in attempts]
 
     def _next(self, attempt: Attempt) -> Step | None:
-        recorded, step = attempt.job.recorded, attempt.proposals
+        recorded, step = attempt.job.recorded, attempt.since_retry
         if recorded is None or step >= len(recorded):
             return None
         measured = attempt.observation.signals

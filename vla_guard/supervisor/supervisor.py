@@ -111,6 +111,13 @@ class Supervisor:
         return self._state.ending
 
     @property
+    def needs_attention(self) -> bool:
+        """Whether an alarm stands that no retry sees to."""
+        if not self.guard.verdict.alarm or self.control is Control.RETRYING:
+            return False
+        return not (self._retrier and self._retrier.ends_pause(self.situation()))
+
+    @property
     def has_record(self) -> bool:
         """Whether an episode is being recorded, and anything has happened in it."""
         if self.log is None:
@@ -412,14 +419,12 @@ class Supervisor:
 
     def _call_someone(self) -> None:
         """Send one notification for the standing alarm, unless a retry sees to it."""
-        verdict = self.guard.verdict
-        if self._notify is None or self._has_called or not verdict.alarm or self.control is Control.RETRYING:
-            return
-        if self._retrier and self._retrier.ends_pause(self.situation()):
+        if self._notify is None or self._has_called or not self.needs_attention:
             return
         self._has_called = True
         consequence = _CONSEQUENCES[self.control] + (f" ({self.ending})" if self.ending else "")
-        self._notify.send(f"{verdict.reason}. {consequence}.", task=self.guard.task, image=self._image)
+        reason = f"{self.guard.verdict.reason}. {consequence}."
+        self._notify.send(reason, task=self.guard.task, image=self._image)
 
     def _hand_back(self, after_retry: bool) -> None:
         if after_retry:
