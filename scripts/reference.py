@@ -28,12 +28,11 @@ help(vla_guard.Guard.update)
 
 # Members that only other parts of vla-guard call. Any other member with a docstring is listed.
 INTERNAL = {
-    "ActionSpace": "as_dict closed convert from_openvla hold means_the_same moves_like standard_grip "
-    "standardise standardise_step steer",
+    "ActionSpace": "as_dict closed convert hold means_the_same moves_like standard_grip standardise steer",
     "BrowserOperator": "ask",
-    "Guard": "awaits_confirmation check_model confirm declare_space for_faults from_rules judge key_for "
-    "knows mismatch rule_for scored_space skip_to",
-    "Handoff": "begin_record consult decide doubt_arm has_record hear observe take_record_of witness",
+    "Guard": "check_model declare_space for_faults from_rules judge key_for "
+    "knows rule_for scored_space skip_to",
+    "Handoff": "begin_record consult decide doubt_arm hear_signals hear_verdicts",
     "Recorder": "add_chunk check_started follow record_for scored_space set_model share_declarations",
     "Retry": "ends_pause poll show",
     "Scorer": "score select",

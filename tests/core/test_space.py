@@ -155,6 +155,16 @@ def test_a_jammed_joint_is_held_where_it_is_measured_and_the_hold_does_not_follo
     assert holds == [[0, 0, 2, 0, 0, 0]] * 9
 
 
+@pytest.mark.parametrize(("measured_now", "hold"), [(True, [2] * 5 + [0]), (False, None)])
+def test_a_measurement_given_to_the_guard_alone_holds_the_arm_only_while_it_is_fresh(measured_now, hold):
+    handoff, step = rig("so101")
+    handoff.guard.observe(joints=[1] * 6)
+    step([95] * 5 + [0])
+    if measured_now:
+        handoff.guard.observe(joints=[2] * 6)
+    np.testing.assert_equal(step(None, Command(Request.PAUSE)), hold)
+
+
 def test_measured_joints_must_be_declared_as_feedback():
     _, step = rig(JOINTS)
     with pytest.raises(InputError, match='feedback="joints"'):

@@ -106,6 +106,17 @@ def test_steering_is_kept_however_long_the_arm_was_held(tmp_path, monkeypatch):
     assert (episode.actions[:, 0] == 0.5).sum() == 2 and len(episode) == 21
 
 
+def test_an_episode_that_was_aborted_before_its_first_step_does_not_stop_the_next(tmp_path):
+    commands = iter([Command(Request.PAUSE), None])
+    with Recorder(tmp_path, space=LIBERO) as recorder:
+        operator = SimpleNamespace(poll=lambda situation: next(commands))
+        handoff = Handoff(Guard(TimerScorer(), 9), operator, recorder=recorder)
+        for _ in range(2):
+            handoff.reset("a")
+            handoff.step(lambda: MOVE)
+        assert recorder.end(success=True).outcome is Outcome.SUCCESS
+
+
 def test_frames_and_reused_buffers(tmp_path):
     action, position, image = np.zeros(7), np.zeros(3), np.zeros((8, 8, 3), np.uint8)
     with Recorder(tmp_path) as recorder:

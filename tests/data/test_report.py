@@ -41,12 +41,12 @@ def play(guard, episode, left_alone, frames=False):
     supervisor.reset(episode.task, left_alone=left_alone)
     for step, action in enumerate(episode.actions):
         if frames:
-            supervisor.observe({}, to_jpeg(np.full((32, 32, 3), 2 * step, dtype=np.uint8)))
+            supervisor.recording.observe({}, to_jpeg(np.full((32, 32, 3), 2 * step, dtype=np.uint8)))
         supervisor.poll()
         if supervisor.decide(Chunk([read_step(action)])) is None:
             break
     played = replace(
-        supervisor.end(episode.success and not supervisor.log.stopped), name=f"episode{episode.name}"
+        supervisor.end(episode.success and supervisor.control != "aborted"), name=f"episode{episode.name}"
     )
     return replace(played, step_limit=LIMIT, seconds=len(played) / 10)
 
@@ -279,7 +279,7 @@ def test_a_table_is_saved_from_the_page(measured, browser):
 
 def test_crashes_faults_and_hand_overs_are_all_shown(browser, tmp_path, guard, fresh, guarded, monkeypatch):
     at_once = play(guard, replace(fresh[0], name="-nan", actions=fresh[0].actions * np.nan), left_alone=False)
-    crashed = EpisodeLog("a task").finish("crashed", False, "the simulator died")
+    crashed = replace(EpisodeLog("a task").finish(False, None, "the simulator died"), name="crashed")
     helped = replace(guarded[15], name="7", outcome=Outcome.ASSISTED, left_alone=False, success=True)
     helped.intervention = np.arange(LIMIT) > helped.alarms[0].step
     helped.scores = np.where(helped.intervention, np.nan, helped.scores)

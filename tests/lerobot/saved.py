@@ -108,7 +108,7 @@ def corrected_run(folder, episodes=CORRECTED):
         recorder.record_for(LeaderArmSupervisor(Guard.for_faults(SO101), 30))
         for task, steps, end in episodes:
             recorder.start(task)
-            log = recorder.supervisor.log
+            log = recorder.supervisor.recording.log
             for letter, step in zip(steps, count):
                 frame = to_jpeg(np.full((24, 32, 3), 10 * step, np.uint8))
                 log.add(Row([step] * 6, drivers[letter], {"joints": np.full(6, step - 0.5)}, frame=frame))

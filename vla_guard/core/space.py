@@ -195,7 +195,11 @@ class ActionSpace:
         return required | {name: value for name, value in optional.items() if value}
 
     def replace(self, **changes: Any) -> "ActionSpace":
-        """A space like this one, with other values for some of the constructor's arguments."""
+        """A space like this one.
+
+        Args:
+            changes: Other values for some of the constructor's arguments.
+        """
         return ActionSpace(**(self.as_dict() | changes))
 
     def __eq__(self, other: object) -> bool:

@@ -88,7 +88,7 @@ def check_format(version: Any, path: Path) -> None:
 def _alarm(fields: dict[str, Any]) -> Alarm:
     # Formats 1 and 2 stored no kind, and marked a fault in its reason.
     kind = fields.get("kind") or ("fault" if fields["reason"].startswith("fault:") else "score")
-    return Alarm(**(fields | {"kind": AlarmKind(kind)}))
+    return Alarm(**fields)._replace(kind=AlarmKind(kind))
 
 
 def _episode(about: dict[str, Any], table: pa.Table) -> Episode:

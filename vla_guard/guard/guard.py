@@ -40,8 +40,11 @@ class Judged(NamedTuple):
 
 
 class Listener(Protocol):
-    def hear(self, judged: Sequence[Judged]) -> None:
-        """Called with each action or chunk that the guard has judged."""
+    """What a guard needs of a supervisor."""
+
+    def hear_signals(self, signals: Signals) -> None: ...
+
+    def hear_verdicts(self, judged: Sequence[Judged]) -> None: ...
 
 
 class Guard:
@@ -298,6 +301,8 @@ class Guard:
         measured = read_signals(signals)
         with self._lock:
             self._observed = self._observed | measured
+            for listener in self.listeners or ():
+                listener.hear_signals(measured)
 
     def update(
         self,
@@ -335,9 +340,8 @@ class Guard:
             judged = [self._judge_step(step, fault) for step in chunk.steps]
             self._observed = {}
             verdict = self.verdict
-            if self.listeners:
-                for listener in self.listeners:
-                    listener.hear(judged)
+            for listener in self.listeners or ():
+                listener.hear_verdicts(judged)
         # The alarm is set before anyone is told, so that a callback which raises or hangs cannot lose it.
         if verdict.alarm and not had_alarm and self.on_alarm:
             first_alarm = next(one.verdict for one in judged if one.verdict.alarm)

@@ -173,7 +173,7 @@ class GuardedDAgger(DAggerStrategy):
     def teardown(self, ctx: RolloutContext) -> None:
         try:
             if self._recorder:
-                if self._supervisor.has_record:
+                if self._supervisor.recording.has_steps:
                     # LeRobot calls this from a `finally`, so an error that ended its loop is still in flight.
                     error = sys.exc_info()[1]
                     crash = f"The loop raised {error!r}." if isinstance(error, Exception) else None
@@ -225,7 +225,7 @@ class GuardedDAgger(DAggerStrategy):
 
     def _admit(self, action: Array) -> bool:
         supervisor = self._supervisor
-        if supervisor.log is None:
+        if supervisor.recording.log is None:
             supervisor.reset(self._task, left_alone=supervisor.guard.faults_only, last_action=self._pose())
         admitted = supervisor.admit(action, self._signals())
         if not admitted:
@@ -236,7 +236,9 @@ class GuardedDAgger(DAggerStrategy):
         """Stop the follower where it is, and return that pose. DAgger would push a jammed joint on."""
         robot = self._ctx.hardware.robot_wrapper
         self._observation = robot.get_observation()
-        hold = self._pose() if self._supervisor.log is None else self._supervisor.hold(self._signals())
+        hold = (
+            self._pose() if self._supervisor.recording.log is None else self._supervisor.hold(self._signals())
+        )
         if hold is None:
             return last_action
         pose = dict(zip(self._keys, hold.tolist()))
@@ -255,7 +257,7 @@ class GuardedDAgger(DAggerStrategy):
         if self._events.alarmed:
             logger.warning("vla-guard paused the arm: %s", self._supervisor.guard.verdict.reason)
             sentences.append("Help needed.")
-        if self._supervisor.log is not None and self._supervisor.control is Control.ABORTED:
+        if self._supervisor.recording.log is not None and self._supervisor.control is Control.ABORTED:
             sentences.append("The policy cannot go on, so end this attempt.")
         if not self._leader_follows() and self._marked_success is None:
             sentences.append("A correction moves the follower to the leader, so match their poses first.")
@@ -304,7 +306,7 @@ class GuardedDAgger(DAggerStrategy):
         """Take up an outcome key: pause first, and end the attempt once the arm is paused."""
         events, success = self._events, self._marked_success
         if success is not None and events.phase is DAggerPhase.PAUSED:
-            if self._supervisor.log is not None:
+            if self._supervisor.recording.log is not None:
                 self._end_attempt(success)
                 timer.restart()
             self._marked_success = None
@@ -320,7 +322,7 @@ class GuardedDAgger(DAggerStrategy):
     def _log_telemetry(self, obs_processed: Values, step: Any, runtime_ctx: Any) -> None:
         """The one call that sees each of the leader arm's actions."""
         super()._log_telemetry(obs_processed, step, runtime_ctx)
-        if self._events.phase is not DAggerPhase.CORRECTING or self._supervisor.log is None:
+        if self._events.phase is not DAggerPhase.CORRECTING or self._supervisor.recording.log is None:
             return
         # With interpolation the loop runs faster than the policy, whose rate the record keeps.
         if self._correction_ticks % self._interpolator.multiplier == 0:
@@ -351,7 +353,7 @@ class GuardedDAgger(DAggerStrategy):
         super()._apply_transition(old_phase, new_phase, engine, interpolator, teleop, ctx, pose, timer)
         if self._events.alarmed:
             self._events.release()
-        if new_phase is DAggerPhase.AUTONOMOUS and self._supervisor.log is not None:
+        if new_phase is DAggerPhase.AUTONOMOUS and self._supervisor.recording.log is not None:
             self._supervisor.hand_back()
 
 

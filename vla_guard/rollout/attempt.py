@@ -78,7 +78,7 @@ class Attempt:
         """Take the operator's commands, and say whether the policy has control."""
         seen = self.observation
         if self._plan.frames and seen.image is not None:
-            self._supervisor.observe({}, to_jpeg(seen.image))
+            self._supervisor.recording.observe({}, to_jpeg(seen.image))
         picture = seen.image if seen.view is None else seen.view
         was_retrying = self.control is Control.RETRYING
         has_control = self._supervisor.poll(picture, seen.layout, **seen.signals) is Control.AUTONOMOUS

@@ -55,7 +55,7 @@ class ServedFleet:
 
 
 def _entry(robot: Robot) -> RobotEntry:
-    can_end = robot.has_open_attempt and robot.supervisor.has_record
+    can_end = robot.has_open_attempt and robot.supervisor.recording.has_steps
     choices = {"success": can_end, "failure": can_end, "next": robot.in_episode}
     attempt = advice = None
     if robot.in_episode and not robot.has_open_attempt:

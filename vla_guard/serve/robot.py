@@ -101,7 +101,7 @@ class Robot:
     @property
     def has_open_attempt(self) -> bool:
         """Whether an attempt is under way. After its end, the episode lasts until a reset."""
-        return self.in_episode and self.supervisor.log is not None
+        return self.in_episode and self.supervisor.recording.log is not None
 
     @property
     def is_recording(self) -> bool:
@@ -145,7 +145,7 @@ class Robot:
             await asyncio.sleep(self.answered_at + settings.hold_period - self._clock())
         self.board.motion_scale = min(1.0, STEPS_AHEAD / request.count)
         if settings.frames and self.is_recording and (picture := request.picture()) is not None:
-            supervisor.observe({}, await asyncio.to_thread(to_jpeg, picture))
+            supervisor.recording.observe({}, await asyncio.to_thread(to_jpeg, picture))
         chunk = reply = None
         if supervisor.poll(None, None, **signals) is Control.AUTONOMOUS:
             chunk, reply, self._model = await request.ask_policy()
@@ -181,7 +181,7 @@ class Robot:
 
     def end_attempt(self, success: bool | None) -> Attempt | None:
         """End the attempt under way, unless nothing has happened in it. This clears no alarm."""
-        if not (self.in_episode and self.supervisor.has_record):
+        if not (self.in_episode and self.supervisor.recording.has_steps):
             return None
         episode = self.supervisor.end(success)
         attempt = self.last_attempt = self._attempts.add(self.name, episode, self.board.picture, self._model)

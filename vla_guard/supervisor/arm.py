@@ -58,6 +58,7 @@ class ArmState:
         self.command = command
         self.measured: Signals = {}
         self._measured_before: Signals = {}
+        self._has_feedback = False
         self._policy_actions: list[Array] = []
         self._policy_was_last = self._is_anchored = False
         self._relative_wishes: dict[str, object] = {}
@@ -74,6 +75,7 @@ class ArmState:
             size = len(signals[space.feedback])
             raise InputError(f"The feedback {space.feedback} must have shape ({space.dof},), not ({size},).")
         self.measured = signals
+        self._has_feedback |= space.feedback in signals
         width = signals.get("gripper_width")
         if self._remote and width is not None and len(width) == len(space.grippers):
             self._widest = width if self._widest is None else np.fmax(self._widest, width)
@@ -159,7 +161,7 @@ class ArmState:
     def _held_targets(self, last: Array) -> Array:
         position = self._feedback(self.measured)
         if position is None:
-            if self._remote or (self.space.feedback in self.measured and not self._is_anchored):
+            if self._remote or (self._has_feedback and not self._is_anchored):
                 raise NoHold("no hold, as the arm's position is not measured")
             return last
         if not self._is_anchored:

@@ -48,7 +48,6 @@ class EpisodeLog:
 
     Args:
         task: The instruction.
-        left_alone: As in `Episode`.
 
     Attributes:
         scored: Whether to keep the guard's scores.
@@ -60,9 +59,8 @@ class EpisodeLog:
         ending: As in `Episode`.
     """
 
-    def __init__(self, task: str, left_alone: bool | None = None) -> None:
+    def __init__(self, task: str) -> None:
         self.task = task
-        self.left_alone = left_alone
         self.scored = self.had_operator = False
         self.stopped = self.interrupted = self.assisted = self.retried = False
         self.ending: str | None = None
@@ -119,8 +117,8 @@ class EpisodeLog:
         else:
             self._is_cut = True
 
-    def finish(self, name: str | int, success: bool | None, error: str | None = None) -> Episode:
-        """The episode so far. `error` says what crashed it, if anything did."""
+    def finish(self, success: bool | None, left_alone: bool | None, error: str | None) -> Episode:
+        """The episode so far, with no name yet. The arguments are its fields of the same names."""
         rows, dof = self._rows, self._sizes.get("action", 0)
         actions = _stack([row.action for row in rows], dof)
         if error is None and not np.isfinite(actions).all():
@@ -129,7 +127,7 @@ class EpisodeLog:
             # What is left would pass for a whole episode, and teach the wrong length.
             error = TOO_LONG
         episode = Episode(
-            name=name,
+            name="",
             task=self.task,
             outcome=self._outcome(error),
             success=None,
@@ -139,7 +137,7 @@ class EpisodeLog:
             ending=self.ending,
             seconds=round(time.monotonic() - self._started, 3),
             # None stays None, so that `settle_left_alone` sees that this recording was interfered with.
-            left_alone=self.left_alone and not (self.stopped or self.interrupted),
+            left_alone=left_alone and not (self.stopped or self.interrupted),
         )
         if any(row.entropy for row in rows):
             episode.entropy = _stack([row.entropy for row in rows], dof)

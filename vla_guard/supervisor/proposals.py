@@ -71,8 +71,10 @@ class Proposals:
             proposal.step, proposal.added = _merged(step, proposal.step), True
         self.waiting[0].frame = frame
 
-    def take_added(self) -> list[Proposal]:
-        return self.take(sum(proposal.added for proposal in self.waiting))
+    @property
+    def added(self) -> int:
+        """How many of them the user's loop has added. Those come first."""
+        return sum(proposal.added for proposal in self.waiting)
 
     def take(self, count: int) -> list[Proposal]:
         """Remove the first `count`, or as many as there are."""

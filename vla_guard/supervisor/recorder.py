@@ -21,6 +21,7 @@ from vla_guard.episodes.run_folder import RunFolder
 from vla_guard.guard import Guard
 from vla_guard.policies.guarded import GuardedPolicy
 from vla_guard.scoring.scorer import positive
+from vla_guard.supervisor.recording import Recording
 from vla_guard.supervisor.supervisor import Supervisor
 
 
@@ -63,7 +64,8 @@ class Recorder:
         # The episode that a reset ended before `end` could label it, as under Gymnasium's autoreset.
         self._ended_by_reset: Episode | None = None
         self.supervisor = Supervisor(Guard.for_faults(self.space))
-        self.supervisor.save = self._save
+        self._recording = self.supervisor.recording
+        self._recording.save = self._save
         if guard:
             self.follow(guard)
         self._folder.set_chunk_steps(self.chunk_steps)
@@ -117,7 +119,7 @@ class Recorder:
         """
         self.check_started()
         measured = read_signals(signals)
-        self.supervisor.observe(measured, None if image is None else to_jpeg(image))
+        self._recording.observe(measured, None if image is None else to_jpeg(image))
         self.supervisor.guard.observe(**measured)
 
     def add(
@@ -159,7 +161,7 @@ class Recorder:
             raise InputError(f"success must be True, False or None, not {success!r}.")
         success = None if success is None else bool(success)
         self.check_started()
-        if self._ended_by_reset and not self.supervisor.has_record and error is None:
+        if self._ended_by_reset and not self._recording.has_steps and error is None:
             episode = self._ended_by_reset.labelled(success)
             self._folder.write(episode, self._model)
         else:
@@ -180,14 +182,14 @@ class Recorder:
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
         try:
-            if self.supervisor.has_record and not self._closed:
+            if self._recording.has_steps:
                 # Ctrl-C and a hang-up are no crashes.
                 self.supervisor.end(
                     error=f"The loop raised {error!r}." if isinstance(error, Exception) else None
                 )
         finally:
             self._closed = True
-            self.supervisor.save = None
+            self._recording.save = self._recording.log = None
             self._folder.close()
             atexit.unregister(self.close)
 
@@ -200,7 +202,7 @@ class Recorder:
         dof = self.supervisor.guard.dof or self._dof
         if dof not in (None, size):
             raise InputError(f"action must have shape ({dof},), not ({size},).")
-        self.supervisor.witness(chunk, frame)
+        self._recording.witness(chunk, frame)
         self._dof = size
         if self._judges_for_itself:
             self.supervisor.guard.judge(chunk)
@@ -230,8 +232,9 @@ class Recorder:
 
     def record_for(self, supervisor: Supervisor) -> None:
         """Write the episodes of `supervisor` from now on, beginning with any that is under way."""
-        former, self.supervisor = self.supervisor, supervisor
-        supervisor.take_record_of(former)
+        self.supervisor.recording = Recording()
+        self.supervisor = supervisor
+        supervisor.recording = self._recording
 
     def set_model(self, model: ModelIdentity) -> None:
         """Say which model plays, which a wrapped model does itself. A folder holds one model's episodes."""
@@ -240,8 +243,7 @@ class Recorder:
 
     def check_started(self) -> None:
         """Raise `InputError` unless an episode is being recorded."""
-        if self.supervisor.log is None or self._closed:
-            raise InputError("No episode is being recorded. Call recorder.start(task=...) first.")
+        self._recording.open_log()
 
     @property
     def _judges_for_itself(self) -> bool:

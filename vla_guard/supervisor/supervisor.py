@@ -18,7 +18,7 @@ from vla_guard.guard.guard import Guard, Judged
 from vla_guard.scoring.scorer import positive
 from vla_guard.supervisor.arm import JAW_TOLERANCE, ArmState, NoHold
 from vla_guard.supervisor.control import UNKNOWN_UNITS, ControlState
-from vla_guard.supervisor.log import Driver, EpisodeLog, Row
+from vla_guard.supervisor.log import Driver, EpisodeLog
 from vla_guard.supervisor.operator import (
     Command,
     Control,
@@ -30,6 +30,7 @@ from vla_guard.supervisor.operator import (
     Situation,
 )
 from vla_guard.supervisor.proposals import Proposal, Proposals, first_alarm
+from vla_guard.supervisor.recording import Recording
 
 DEFAULT_TIMEOUT = 60.0
 _DRIVERS: dict[Control, Driver] = {
@@ -63,8 +64,7 @@ class Supervisor:
 
     Attributes:
         steps: How many actions of this episode were executed, whoever chose them.
-        log: The episode's record, or None once it is ended. Steps after that are supervised, but not kept.
-        save: Called with each episode as it ends.
+        recording: The episode's record. After `end`, steps are still supervised, but are not kept.
         arm: What is known of the arm. Only an operator needs that.
     """
 
@@ -81,8 +81,7 @@ class Supervisor:
         self.guard = guard
         self.operator = operator
         self.timeout = positive("timeout", timeout)
-        self.log: EpisodeLog | None = None
-        self.save: Callable[[Episode], object] | None = None
+        self.recording = Recording()
         self.arm: ArmState | None = None
         if operator is not None:
             if guard.space is None:
@@ -94,9 +93,6 @@ class Supervisor:
         self._retrier = operator if isinstance(operator, Retrier) else None
         self._notify = notify
         self._clock = clock
-        self._proposals = Proposals()
-        self._observed: Signals = {}
-        self._frame: bytes | None = None
         self._start_control()
         guard.listeners.add(self)
 
@@ -117,16 +113,6 @@ class Supervisor:
             return False
         return not (self._retrier and self._retrier.ends_pause(self.situation()))
 
-    @property
-    def has_record(self) -> bool:
-        """Whether an episode is being recorded, and anything has happened in it."""
-        if self.log is None:
-            return False
-        waiting = self._proposals.waiting
-        return bool(
-            len(self.log) or self.log.alarms or first_alarm(waiting) or (waiting and waiting[0].added)
-        )
-
     def reset(
         self, task: str | None = None, *, left_alone: bool | None = None, last_action: ArrayLike | None = None
     ) -> None:
@@ -141,32 +127,24 @@ class Supervisor:
         command = None if last_action is None else np.array(last_action, dtype=np.float64)
         if command is not None and command.shape != (self.guard.dof or command.size,):
             raise InputError(f"last_action must have shape ({self.guard.dof},), not {command.shape}.")
-        if self.log is None or self.has_record:
+        recording = self.recording
+        if recording.log is None or recording.has_steps:
             self.begin_record(task or "", left_alone)
         else:
             # A recorder has just begun this episode's record.
-            self.log.task = self.log.task or task or ""
-            self.log.left_alone = self.log.left_alone if left_alone is None else left_alone
+            recording.log.task = recording.log.task or task or ""
+            recording.left_alone = recording.left_alone if left_alone is None else left_alone
+            recording.proposals, recording.observed = Proposals(), {}
         self.guard.reset(task)
-        self._proposals = Proposals()
         self._start_control()
         if self.arm:
             self.arm.reset(command)
 
     def begin_record(self, task: str, left_alone: bool | None = None) -> None:
         """Start an episode's record alone, for a loop that resets the guard itself."""
-        if self.has_record:
+        if self.recording.has_steps:
             self.end()
-        self.log = EpisodeLog(task, left_alone)
-        self._proposals = Proposals()
-        self._observed, self._frame = {}, None
-
-    def take_record_of(self, former: "Supervisor") -> None:
-        """Go on with the record of `former`, which then keeps nothing more."""
-        self.save, former.save = former.save, None
-        self.log, former.log = former.log, None
-        self._proposals, self._observed, self._frame = former._proposals, former._observed, former._frame
-        former._proposals = Proposals()
+        self.recording.begin(task, left_alone)
 
     def end(
         self, success: bool | None = None, *, stopped: bool | None = None, error: str | None = None
@@ -179,28 +157,16 @@ class Supervisor:
                 and the policy had no action after the one that alarmed.
             error: What crashed the episode, if anything did.
         """
-        log = self.log
-        if log is None:
-            raise InputError("No episode is being recorded.")
-        alarming = first_alarm(self._proposals.waiting)
-        was_added = any(proposal.added for proposal in self._proposals.waiting)
+        log, guard = self.recording.open_log(), self.guard
         if stopped is None:
-            stopped = not success and self._ends_at_alarm(alarming)
-        if alarming and (stopped or not was_added):
-            self._note_verdict(alarming)
-            self._proposals = Proposals()
-        self._record_added()
-        log.stopped |= stopped
-        log.interrupted |= self.guard.interrupted and self.operator is None
-        log.scored = not self.guard.faults_only
-        log.had_operator = self.operator is not None
-        if log.left_alone is None and self.guard.faults_only and self.operator is None:
-            log.left_alone = True
-        episode = log.finish("", success, error)
-        if self.save:
-            self.save(episode)
-        self.log, self._was_left_alone = None, log.left_alone
-        return episode
+            stopped = not success and self._ends_at_alarm(log)
+        log.stopped = stopped or self.control is Control.ABORTED
+        log.ending = self.ending
+        log.interrupted |= guard.interrupted and self.operator is None
+        log.scored, log.had_operator = not guard.faults_only, self.operator is not None
+        if self.recording.left_alone is None and guard.faults_only and self.operator is None:
+            self.recording.left_alone = True
+        return self.recording.finish(success, error)
 
     def abort(self, ending: str | None) -> None:
         """Give the arm no more actions in this episode.
@@ -251,8 +217,6 @@ class Supervisor:
             executed=self._executed,
         )
 
-    # A loop that executes what the supervisor returns.
-
     def step(
         self,
         policy: Callable[[], ArrayLike],
@@ -292,21 +256,20 @@ class Supervisor:
         """The first half of `step`: take the measurements, and say who has control.
 
         Args:
-            image: As for `step`.
-            layout: Likewise.
-            signals: Likewise.
+            image: For the operator: RGB, shape (height, width, 3).
+            layout: A simulator's true poses, for the scripted operator.
+            signals: What was measured before this action.
         """
-        self._signals = self._observed | read_signals(signals)
+        recording = self.recording
+        # Here the supervisor says what is executed, and not a recorder's wrapped model.
+        for proposal in recording.proposals.waiting:
+            proposal.added = False
+        recording.observe(read_signals(signals))
+        self._signals, recording.observed = recording.observed, {}
         self._measured_at, self._image = self.steps, image
-        self._observed = {}
-        if self.log is not None:
-            self.log.check(self._signals)
         if self.arm:
             self.arm.measure(self._signals)
-        # Here the supervisor says what is executed, and not a recorder's wrapped model.
-        for proposal in self._proposals.waiting:
-            proposal.added = False
-        self._heed_alarm(self._proposals.waiting)
+        self._heed_alarm(self.recording.proposals.waiting)
         self.consult(image, layout)
         return self.control
 
@@ -337,36 +300,22 @@ class Supervisor:
         count = len(chunk.steps) if chunk else count
         if chunk is None or self.control is not Control.AUTONOMOUS:
             return self._execute([], count)
-        self.guard.observe(**self._signals)
-        self.guard.judge(chunk, self._jump(chunk.steps[0]))
-        return self._execute(self._proposals.take(count), count)
+        steps = [step._replace(signals=self._signals | step.signals) for step in chunk.steps]
+        self.guard.judge(Chunk(steps, chunk.tail), self._jump(steps[0]))
+        return self._execute(self.recording.proposals.take(count), count)
 
-    # A loop that executes actions by itself, and tells a recorder.
+    def hear_signals(self, signals: Signals) -> None:
+        """Called by the guard with each `observe`, since a loop may give its measurements to it alone."""
+        if self.arm:
+            self.recording.observed = self.recording.observed | signals
 
-    def observe(self, signals: Signals, frame: bytes | None = None) -> None:
-        """Keep what was measured before the next action, and the camera's image as JPEG."""
-        if self.log is not None:
-            self.log.check(signals)
-        self._record_added()
-        self._observed = self._observed | signals
-        self._frame = frame or self._frame
-
-    def witness(self, chunk: Chunk, frame: bytes | None = None) -> None:
-        """Note the actions that the user's own loop is about to execute."""
-        if self.log is not None:
-            self.log.check(chunk.steps[0].signals, chunk.steps[0].action)
-        self._record_added()
-        steps = [step._replace(signals=self._observed | step.signals) for step in chunk.steps]
-        self._proposals.add(steps, frame or self._frame)
-        self._observed, self._frame = {}, None
-
-    def hear(self, judged: Sequence[Judged]) -> None:
-        """Called by the guard, with each action or chunk that it has judged."""
-        if self.log is not None and self.operator is None:
-            self.log.interrupted |= self.guard.interrupted
-        if not self._proposals.attach_verdicts(judged):
-            self._record_added()
-            self._proposals.replace(judged)
+    def hear_verdicts(self, judged: Sequence[Judged]) -> None:
+        """Called by the guard with each action or chunk that it has judged."""
+        log = self.recording.log
+        if log is not None and self.operator is None:
+            # Another supervisor of the same guard, such as a handoff, has paused the arm.
+            log.interrupted |= self.guard.interrupted
+        self.recording.hear(judged)
         self._last_judged = judged[-1].step
 
     def _start_control(self) -> None:
@@ -380,29 +329,28 @@ class Supervisor:
         self._executed: Executed | None = None
         self._pauses = 0
         self._was_steered = self._has_called = False
-        self._was_left_alone: bool | None = None
 
     def _takes_control(self, kind: AlarmKind | None) -> bool:
         """Whether an alarm of this kind takes control from the policy."""
-        left_alone = self._was_left_alone if self.log is None else self.log.left_alone
-        return kind is not None and (kind.is_fault or not left_alone)
+        return kind is not None and (kind.is_fault or not self.recording.left_alone)
 
     def _heed_alarm(self, proposals: Sequence[Proposal]) -> None:
         verdict = self.guard.verdict
         if self.control is not Control.AUTONOMOUS or not self._takes_control(verdict.kind):
             return
         if alarming := first_alarm(proposals):
-            self._note_verdict(alarming)
+            self.recording.note_verdict(alarming)
         if verdict.kind is AlarmKind.MISMATCH and self.operator is not None:
             # The action space has just proved wrong, so its hold could do anything.
             self.abort(UNKNOWN_UNITS)
         else:
             self.pause()
 
-    def _ends_at_alarm(self, alarming: Proposal | None) -> bool:
+    def _ends_at_alarm(self, log: EpisodeLog) -> bool:
+        alarming = self.recording.alarming
         if self.control is Control.PAUSED:
             return self.guard.verdict.alarm
-        if not (alarming and alarming.verdict) or (self.log is not None and self.log.alarm_is_on):
+        if not (alarming and alarming.verdict) or log.alarm_is_on:
             return False
         return self._takes_control(alarming.verdict.kind)
 
@@ -411,8 +359,6 @@ class Supervisor:
             self._pauses += 1
             if self.arm:
                 self.arm.pause()
-        if self.control is Control.ABORTED and self.log is not None:
-            self.log.stopped, self.log.ending = True, self.ending
         if self._display:
             self._display.show(self.situation())
         self._call_someone()
@@ -434,12 +380,12 @@ class Supervisor:
             self.guard.resume()
         self._has_called = False
         if self.guard.last_step is None:
-            self._proposals = Proposals()
-        self.guard.skip_to(self.steps + len(self._proposals.waiting))
-        if self.log is not None:
-            self.log.clear_alarm()
-            self.log.interrupted = True
-            self.log.assisted |= not after_retry
+            self.recording.proposals = Proposals()
+        self.guard.skip_to(self.steps + len(self.recording.proposals.waiting))
+        if (log := self.recording.log) is not None:
+            log.clear_alarm()
+            log.interrupted = True
+            log.assisted |= not after_retry
 
     def _jump(self, step: Step) -> str | None:
         return self.arm.jump(step.action) if self.arm and self._was_steered else None
@@ -450,7 +396,7 @@ class Supervisor:
         A wrapped model or `guard.update` may have judged it already, alone or in a chunk. If they judged
         another action, that is a fault.
         """
-        (proposal,) = self._proposals.take(1) or [None]
+        (proposal,) = self.recording.proposals.take(1) or [None]
         if proposal and proposal.verdict and self.guard.last_step is not self._last_judged:
             # The guard has been reset or resumed since.
             proposal = None
@@ -464,10 +410,10 @@ class Supervisor:
             fault = "the action was changed after it was judged"
         else:
             fault = self._jump(given)
-        self._proposals = Proposals()
+        self.recording.proposals = Proposals()
         self.guard.skip_to(self.steps)
         self.guard.judge(Chunk([given]), fault)
-        return self._proposals.take(1)[0]
+        return self.recording.proposals.take(1)[0]
 
     def _check_gripper_was_converted(self, given: Step, judged: Step) -> None:
         if self.arm is None or judged.model_output is None:
@@ -482,12 +428,13 @@ class Supervisor:
 
     def _execute(self, proposals: list[Proposal], count: int) -> Array | None:
         """Choose `count` actions, shape (count, dof), and record them. None ends the episode."""
+        # Whatever was observed during this step is stale by the next.
+        self.recording.observed = {}
         if proposals:
-            # A loop may have given its measurements to the guard alone.
             self._signals = proposals[0].step.signals | self._signals
             if self.arm:
                 self.arm.measure(self._signals)
-        self._heed_alarm(proposals + self._proposals.waiting)
+        self._heed_alarm(proposals + self.recording.proposals.waiting)
         self._call_someone()
         if self.control is Control.ABORTED:
             return None
@@ -504,7 +451,7 @@ class Supervisor:
             proposals = [first_alarm(proposals) or proposals[0]] if proposals else []
         for index, action in enumerate(actions):
             proposal = proposals[index] if index < len(proposals) else None
-            self._record(action, _DRIVERS.get(self.control, "policy"), self._signals, proposal)
+            self.recording.record(action, _DRIVERS.get(self.control, "policy"), self._signals, proposal)
         self._was_steered &= not by_policy
         self.steps += len(actions)
         if self.arm:
@@ -525,28 +472,3 @@ class Supervisor:
             actions.append(action.tolist())
             hold = arm.space.hold(action)
         return actions
-
-    def _record_added(self) -> None:
-        """The user's loop has gone on, so what it added last was executed."""
-        for proposal in self._proposals.take_added():
-            self._record(proposal.step.action, "policy", proposal.step.signals, proposal)
-
-    def _record(
-        self, action: list[float], driver: Driver, signals: Signals, proposal: Proposal | None
-    ) -> None:
-        if self.log is None:
-            return
-        row = Row(action, driver, signals)
-        if proposal:
-            if driver == "policy":
-                self._note_verdict(proposal)
-            score = proposal.verdict.score if proposal.verdict else None
-            step = proposal.step
-            row = Row(action, driver, signals, step.action, step.entropy, score, proposal.frame)
-        if self._frame and not (proposal and proposal.added):
-            row, self._frame = row._replace(frame=self._frame), None
-        self.log.add(row)
-
-    def _note_verdict(self, proposal: Proposal) -> None:
-        if self.log is not None and proposal.verdict:
-            self.log.note_verdict(proposal.verdict, proposal.step)
