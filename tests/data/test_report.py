@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from scripts.synthetic import make_dataset
+from scripts.synthetic import make_dataset, with_state
 from vla_guard import Guard, calibrate, evaluate
 from vla_guard.cli.run_output import summarise
 from vla_guard.core.step import Chunk, read_step
@@ -275,6 +275,14 @@ def test_a_table_is_saved_from_the_page(measured, browser):
     with page.expect_download() as download:
         page.click("a[download$='by-method.csv']")
     assert download.value.path().read_text().startswith("Method,Steps saved,")
+
+
+def test_the_terms_define_every_piece_of_evidence_that_is_plotted(tmp_path, fresh):
+    guard = calibrate(with_state(make_dataset(48, LIMIT))).guard
+    episodes = shown(evaluate(with_state(Dataset(fresh[:16])), guard), tmp_path / "report.html")
+    plotted = {name for episode in episodes for name in episode["evidence"]}
+    defined = re.findall(r'<dt class="evidence">([^<]+)<dd>\w', (tmp_path / "report.html").read_text())
+    assert set(defined) == plotted and len(plotted) > 1
 
 
 def test_crashes_faults_and_hand_overs_are_all_shown(browser, tmp_path, guard, fresh, guarded, monkeypatch):
