@@ -1,15 +1,13 @@
 """The default guard's figures in docs/results.md.
 
-python -m scripts.guard_study REFERENCE DEMO_RUN suites ready bound curve chunks
+python -m scripts.guard_study REFERENCE suites ready mixed near_repeats curve chunks
 
-Whenever a suite is scored, the starting weights are learnt again without it. DEMO_RUN is as for
-scripts.ready_guards.
+Whenever a suite is scored, the starting weights are learnt again without it.
 """
 
 import argparse
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -31,40 +29,37 @@ from scripts.real_episodes import SUITES, read_pi05, read_suites, with_near_repe
 from scripts.starting_weights import learn, lessons_of
 from vla_guard import calibrate, read_episodes
 from vla_guard.calibration.fitting import FEWEST_SUCCESSES
-from vla_guard.calibration.weights import Weights
 from vla_guard.episodes import Dataset
 
-DEMO, PI05, SECOND_SPATIAL = "demo", "pi0.5", "libero_spatial, second recording"
-REPEATS, RANDOM_SPLITS = 10, 200
+PI05, SECOND_SPATIAL = "pi0.5", "libero_spatial, second recording"
+# Each repeat is FOLDS splits.
+REPEATS, FEW_REPEATS = 40, 4
 CURVE_SIZES, CURVE_DRAWS = (15, 30, 50, 100, 160), 30
+JUDGES = (array_alarm, actions_alone(array_alarm))
 
 
 class Study:
     """The data sets, and for each the weights that were learnt without it."""
 
-    def __init__(self, reference: Path, demo_run: Path) -> None:
+    def __init__(self, reference: Path) -> None:
         self.data = read_suites(reference) | {
             SECOND_SPATIAL: read_episodes(reference / "openvla-libero-spatial.csv"),
-            DEMO: read_episodes(demo_run),
             PI05: read_pi05(reference),
         }
-
-    @cached_property
-    def weights(self) -> dict[str, Weights]:
-        lessons = {name: lessons_of(self.data[name]) for name in (*SUITES, DEMO)}
+        lessons = {name: lessons_of(self.data[name]) for name in SUITES}
         same_suite = {SECOND_SPATIAL: "libero_spatial", PI05: "libero_10"}
-        return {
+        self.weights = {
             name: learn([source for other, source in lessons.items() if other != same_suite.get(name, name)])
             for name in self.data
         }
 
     def suites(self) -> None:
-        """Known tasks, in folds by initial state, through `Guard.update`."""
+        """Known tasks, over 200 splits by initial state."""
 
         def figures(name: str) -> list[Figures]:
             splits = repeated_splits(self.data[name], REPEATS)
-            ours = cross_validate(splits, (live_alarm, actions_alone(live_alarm)), weights=self.weights[name])
-            return ours + cross_validate(splits, (array_alarm,), method="timer")
+            timer = cross_validate(splits[: FEW_REPEATS * FOLDS], (array_alarm,), method="timer")
+            return cross_validate(splits, JUDGES, weights=self.weights[name]) + timer
 
         _table(("position and width", "actions alone", "timer"), figures, (*SUITES, SECOND_SPATIAL))
 
@@ -77,30 +72,41 @@ class Study:
             episodes = [episode for _, test in guards for episode in test]
             ours = [
                 Figures.of(episodes, (judge(guard, episode) for guard, test in guards for episode in test))
-                for judge in (live_alarm, actions_alone(live_alarm))
+                for judge in JUDGES
             ]
             return ours + cross_validate(splits, (array_alarm,), method="timer")
 
         _table(("width", "actions alone", "timer"), figures, SUITES)
 
-    def bound(self) -> None:
-        """False alarms over random splits, as recorded and with two near-repeats of every episode."""
-        print("| Episodes | All signals | Actions alone | All signals, with near-repeats |")
-        for name, data in self.data.items():
-            splits = [
-                (train, [episode for episode in test if episode.success])
-                for train, test in repeated_splits(data, RANDOM_SPLITS // FOLDS)
-            ]
-            judges, weights = (array_alarm, actions_alone(array_alarm)), self.weights[name]
-            results = cross_validate(splits, judges, weights=weights)
+    def mixed(self) -> None:
+        """Spatial and LIBERO-10 under one guard, which is not told their suites, and each under its own."""
+        names = ("libero_spatial", "libero_10")
+        own = [repeated_splits(self.data[name], FEW_REPEATS) for name in names]
+        together = [
+            Dataset([replace(episode, suite=None) for train, _ in pair for episode in train.episodes])
+            for pair in zip(*own)
+        ]
+        guards = [calibrate(train).guard for train in together]
+        print("| Suite | Together: saved | false alarms | recall | Alone: saved | false alarms | recall |")
+        for name, splits in zip(names, own):
+            judged = [(guard, episode) for guard, (_, test) in zip(guards, splits) for episode in test]
+            figures = Figures.of([episode for _, episode in judged], (array_alarm(*pair) for pair in judged))
+            print(f"| {name} | {figures} | {cross_validate(splits, (array_alarm,))[0]} |", flush=True)
+
+    def near_repeats(self) -> None:
+        """As `suites`, with two near-repeats of every episode that is calibrated on."""
+
+        def figures(name: str) -> list[Figures]:
+            splits = repeated_splits(self.data[name], REPEATS)
             repeated = ((with_near_repeats(train), test) for train, test in splits)
-            results += cross_validate(repeated, judges[:1], weights=weights)
-            print(f"| {name} |", " | ".join(f"{each.false_alarms:.1%}" for each in results), "|", flush=True)
+            return cross_validate(repeated, (array_alarm,), weights=self.weights[name])
+
+        _table(("position and width",), figures, SUITES)
 
     def curve(self) -> None:
         """Steps saved against the number of episodes recorded."""
         print("| Episodes | Recorded | Steps saved | False alarms | Recall |")
-        for name in (*SUITES, DEMO):
+        for name in SUITES:
             for size in CURVE_SIZES:
                 splits = list(_smaller_splits(self.data[name], size))
                 if splits:
@@ -109,7 +115,7 @@ class Study:
 
     def chunks(self) -> None:
         """pi0.5 judged chunk by chunk: the figures, and each failure's alarm beside a timer's."""
-        splits = repeated_splits(self.data[PI05], REPEATS)
+        splits = repeated_splits(self.data[PI05], FEW_REPEATS)
         for method in ("auto", "timer"):
             print(f"{method}: {cross_validate(splits, method=method, weights=self.weights[PI05])[0]}")
             for train, test in splits[:FOLDS]:
@@ -143,10 +149,11 @@ def _table(columns: tuple[str, ...], figures: Callable[[str], list[Figures]], na
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("reference", type=Path)
-    parser.add_argument("demo_run", type=Path)
-    parser.add_argument("parts", nargs="+", choices=("suites", "ready", "bound", "curve", "chunks"))
+    parser.add_argument(
+        "parts", nargs="+", choices=("suites", "ready", "mixed", "near_repeats", "curve", "chunks")
+    )
     args = parser.parse_args()
-    study = Study(args.reference, args.demo_run)
+    study = Study(args.reference)
     for part in args.parts:
         getattr(study, part)()
 
