@@ -2,7 +2,7 @@
 
 python -m scripts.guard_study REFERENCE suites ready mixed near_repeats curve chunks
 
-Whenever a suite is scored, the starting weights are learnt again without it.
+Whenever a suite is scored, the starting weights are learnt again from the other three alone.
 """
 
 import argparse

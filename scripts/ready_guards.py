@@ -1,8 +1,8 @@
 """Rebuilds what ships ready-made: the starting weights, a guard for each LIBERO suite, and the demo's guard.
 
-python -m scripts.ready_guards REFERENCE [DEMO_RUN]
+python -m scripts.ready_guards REFERENCE DEMO_RUN
 
-DEMO_RUN is from `vla-guard run --suite demo --episodes 5000-5074`. It makes the demo's guard.
+DEMO_RUN is from `vla-guard run --suite demo --episodes 5000-5074`.
 """
 
 import argparse
@@ -12,7 +12,7 @@ from pathlib import Path
 
 from scripts.real_episodes import read_suites
 from scripts.starting_weights import learn, lessons_of
-from vla_guard import Guard, calibrate, demo
+from vla_guard import Guard, calibrate, demo, read_episodes
 from vla_guard.calibration.weights import STARTING_WEIGHTS, Weights
 from vla_guard.episodes import Dataset
 from vla_guard.guard.file import READY_GUARDS
@@ -35,19 +35,18 @@ def ready_guard(data: Dataset, weights: Weights) -> Guard:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("reference", type=Path)
-    parser.add_argument("demo_run", type=Path, nargs="?")
+    parser.add_argument("demo_run", type=Path)
     args = parser.parse_args()
-    suites = read_suites(args.reference)
+    suites, demo_run = read_suites(args.reference), read_episodes(args.demo_run)
 
-    weights = learn([lessons_of(data) for data in suites.values()])
+    weights = learn([lessons_of(data) for data in (*suites.values(), demo_run)])
     STARTING_WEIGHTS.write_text(json.dumps(weights, indent=2) + "\n")
     READY_GUARDS.mkdir(exist_ok=True)
     for suite, data in suites.items():
         path = READY_GUARDS / f"{suite}.yaml"
         ready_guard(data, weights).save(path)
         path.write_text(CREDIT.format(suite=suite) + path.read_text())
-    if args.demo_run:
-        calibrate(args.demo_run, weights=weights).guard.save(Path(demo.__file__).with_name("guard.yaml"))
+    calibrate(demo_run, weights=weights).guard.save(Path(demo.__file__).with_name("guard.yaml"))
 
 
 if __name__ == "__main__":

@@ -74,6 +74,15 @@ def test_a_jaw_is_read_from_its_width_in_any_units():
         assert shows_at <= live_alarm(guard, by_width(episode)) <= shows_at + ARM.rate
 
 
+def test_a_grasp_sign_is_left_out_where_failures_show_that_the_clue_is_as_early():
+    data = with_state(make_dataset(48)).without_entropy()
+    for episode in data.episodes:
+        episode.signals["gripper_width"][episode.signals["gripper_width"] < 0.05] = 0.04
+    successes = Dataset([episode for episode in data.episodes if episode.success])
+    assert calibrate(successes).guard.scorer.inner.limits
+    assert not calibrate(data).guard.scorer.inner.limits
+
+
 def test_a_sign_alarms_at_the_same_step_under_another_rate(guard):
     episode, loose = ARM.attempt(0, "drop").episode, with_false_alarms(guard, 0.1)
     assert loose.threshold < guard.threshold

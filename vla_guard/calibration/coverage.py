@@ -71,7 +71,7 @@ def _grasp_remedy(records: Records, has_routes: bool) -> str:
         return f"record {WIDTH} for each gripper, or the joints with feedback= in the action space"
     if not has_routes:
         return _NEEDS_ROUTES
-    return "successes hold nothing that the jaw can measure, or are often empty too"
+    return "an empty jaw alone does not tell these failures from the successes"
 
 
 def _jam_remedy(records: Records) -> str:

@@ -97,9 +97,15 @@ class DefaultGuard:
                 tasks = group.intersection(score.tasks or ())
                 if tasks:
                     found.append(bound_for_a_few(score, self.rate, tasks, self._endings))
-            rules += [replace(rule, name=f"{rule.name}, task group {number}") for rule in found]
+            thin = group.difference(*(candidate.rule.tasks or () for candidate in found))
+            if own and thin:
+                # The guard's rule for any task was set on the other groups' successes too.
+                for score in self._scores(records, inputs_for_any_task, []):
+                    general = bound_with_deadline(score, self.rate, None, self._endings)
+                    found.append(replace(general, rule=replace(general.rule, tasks=thin)))
+            rules += [replace(rule, name=f"{rule.name}, group {number}") for rule in found]
             self.notes.append(
-                f"Task group {number} has {counted(len(group), 'task')}, such as {min(group)!r}. "
+                f"Group {number} has {counted(len(group), 'task')}, such as {min(group)!r}. "
                 f"Its successes take about {np.median(records.lengths[records.success]):.0f} steps."
             )
         return rules

@@ -6,7 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from vla_guard.calibration.candidates import CandidateScore
-from vla_guard.calibration.thresholds import alarms_allowed
+from vla_guard.calibration.choice import FAILURES_TO_CHOOSE
+from vla_guard.calibration.thresholds import alarms_allowed, conformal_threshold, successes_needed
 from vla_guard.core.actions import Array
 from vla_guard.scoring import EvidenceScorer
 from vla_guard.scoring.norms import Norms
@@ -18,6 +19,8 @@ MARGIN = 1.5
 LOWEST_LIMITS = {**dict.fromkeys(GRASP_SIGNS, 0.2), JAM: 1.5}
 # A failure seldom gets past these. Where successes push a limit there, the sign is not watched.
 HIGHEST_LIMITS = {"empty_hold": 0.7, "empty_carry": 0.7}
+# Beside the empty_grasp clue, a sign must be the first to alarm in this share of the failures.
+EARLIER_SHARE = 0.2
 # For every so many false alarms that the rate allows, one more odd success is passed over.
 ALARMS_FOR_AN_OUTLIER = 4
 
@@ -43,13 +46,34 @@ def with_signs(
         limit = _limit(name, peaks, rate)
         if name in GRASP_SIGNS and (limit > HIGHEST_LIMITS[name] or not ever_holds):
             continue
+        alarming = is_failure & (values > limit)
+        if name in GRASP_SIGNS and _clue_is_enough(score, alarming, rate):
+            continue
         limits[name] = limit
-        scores = np.where(is_failure & (values > limit), np.inf, scores)
+        scores = np.where(alarming, np.inf, scores)
         # Would a success have alarmed as a new episode, under the limit that the others set?
         for index in np.flatnonzero(peaks > LOWEST_LIMITS[name]):
             past_a_limit[index] |= peaks[index] > _limit(name, peaks[families != families[index]], rate)
     scorer = EvidenceScorer(score.scorer.weights, norms, score.scorer.routes, limits)
     return replace(score, scorer=scorer, scores=scores, past_a_limit=past_a_limit)
+
+
+def _clue_is_enough(score: CandidateScore, alarming: Array, rate: float) -> bool:
+    """Whether the sum sees empty grasps already, and failures show that a sign would only add false alarms.
+
+    Args:
+        alarming: True at the steps of failures at which the sign is past its limit, shape (all steps,).
+    """
+    assert isinstance(score.scorer, EvidenceScorer)
+    failures = np.flatnonzero(score.failures).tolist()
+    has_clue = any(width > 0 for width in score.scorer.norms.empty_widths)
+    if not has_clue or len(failures) < FAILURES_TO_CHOOSE or len(score.peaks) < successes_needed(rate):
+        return False
+    threshold = np.array(conformal_threshold(score.peaks, rate))
+    earlier = [
+        alarming[score.records.steps_of(i)][: score.steps_to_alarm(i, threshold)].any() for i in failures
+    ]
+    return bool(np.mean(earlier) < EARLIER_SHARE)
 
 
 def _limit(name: str, peaks: Array, rate: float) -> float:
