@@ -38,8 +38,8 @@ class Candidate:
     """A score with its threshold, and how it did on episodes that were left out of its fit.
 
     Attributes:
-        name: In tables.
-        rule: What a guard holds of it.
+        name: Its name in tables.
+        rule: The score and threshold, as a guard holds them.
         false_alarms: The share of successes that alarmed, each under a threshold set without it.
         recall: The share of failures that alarmed. NaN if there are none.
         steps_saved: The mean share of a failure that came after its alarm. NaN if there are none.
@@ -53,10 +53,12 @@ class Candidate:
 
     @property
     def scorer(self) -> Scorer:
+        """The rule's score."""
         return self.rule.scorer
 
     @property
     def threshold(self) -> float:
+        """The level above which the rule alarms."""
         return self.rule.threshold
 
 

@@ -22,7 +22,7 @@ class CandidateScore:
     """A fitted score, and its leave-one-out scores of the episodes.
 
     Attributes:
-        name: In tables.
+        name: Its name in tables.
         scorer: What the guard would hold.
         records: The episodes.
         scores: Every episode's held-out scores end to end, shape (all steps,).
@@ -61,7 +61,7 @@ class CandidateScore:
 
     @property
     def peaks(self) -> Array:
-        """Those of `successes`."""
+        """The highest score of each of `successes`."""
         return self.all_peaks[self.successes]
 
     def steps_to_alarm(self, index: int, thresholds: Array) -> Array:

@@ -24,7 +24,7 @@ class ClueTable:
     """The clues under one reading of the arm's place, with or without routes.
 
     Attributes:
-        norms: Of the successes.
+        norms: What is usual in the successes.
         routes: By task. Empty if the clues hold for any task.
         values: The episodes' steps end to end, shape (clues, all steps).
         signs: The same for the signs, shape (signs, all steps).

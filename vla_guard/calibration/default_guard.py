@@ -121,9 +121,7 @@ class DefaultGuard:
         best_measured = self._best_measured(records)
         if best_measured:
             richer = self._evidence(forms(best_measured))
-            scores = [
-                score for score in richer if records.patchy_signals & set(score.scorer.signals)
-            ] + scores
+            scores[:0] = [score for score in richer if records.patchy_signals & set(score.scorer.signals)]
         if winner is default:
             return scores
         name = winner.name if default.tasks else f"{winner.name}, any task"
@@ -157,10 +155,8 @@ class DefaultGuard:
         if not records.patchy_signals:
             return None
         measured = records.best_measured()
-        is_most = measured.count_successes() >= max(
-            successes_needed(self.rate), records.count_successes() / 2
-        )
-        return measured if is_most else None
+        enough = max(successes_needed(self.rate), records.count_successes() / 2)
+        return measured if measured.count_successes() >= enough else None
 
     def _note_missing_inputs(self) -> None:
         records = self.records

@@ -8,10 +8,9 @@ from pathlib import Path
 from vla_guard.calibration import paper_score
 from vla_guard.calibration.bounding import Candidate, bound, with_rate
 from vla_guard.calibration.candidates import as_given, own_score
-from vla_guard.calibration.coverage import SignStatus, sign_statuses
 from vla_guard.calibration.default_guard import DefaultGuard
 from vla_guard.calibration.demonstrations import read_demonstrations
-from vla_guard.calibration.notes import notes_on_records, notes_on_threshold
+from vla_guard.calibration.notes import SignStatus, notes_on_records, notes_on_threshold, sign_statuses
 from vla_guard.calibration.records import Records
 from vla_guard.calibration.thresholds import successes_needed
 from vla_guard.calibration.weights import Weights, starting_weights

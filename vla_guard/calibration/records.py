@@ -15,7 +15,7 @@ from vla_guard.episodes.dataset import Dataset
 
 # A failure shorter than this share of a typical success was aborted, and shows nothing of any score.
 ABORTED_SHARE = 0.5
-# Siblings' scores go together, so a large family is not the evidence that as many strangers would be.
+# Siblings' scores go together, so a large family is worth less than as many unrelated episodes.
 SIBLINGS_THAT_COUNT = 2
 
 
@@ -83,17 +83,17 @@ class Records:
 
     @cached_property
     def tasks(self) -> Array:
-        """Their `task_key`s."""
+        """Each episode's `task_key`."""
         return np.array([trajectory.task for trajectory in self.trajectories], dtype=object)
 
     @cached_property
     def fair_successes(self) -> Array:
-        """True for those that may set a threshold."""
+        """True for the successes that may set a threshold."""
         return self.success & self.left_alone
 
     @cached_property
     def fair_failures(self) -> Array:
-        """True for those on which scores are compared."""
+        """True for the failures on which scores are compared."""
         ran_long_enough = self.lengths >= ABORTED_SHARE * np.median(self.lengths[self.success])
         return ~self.success & self.left_alone & ran_long_enough
 
@@ -103,12 +103,12 @@ class Records:
 
     @cached_property
     def signals(self) -> set[str]:
-        """The names of those that every episode has."""
+        """The names of the signals that every episode has."""
         return set.intersection(*(set(trajectory.signals) for trajectory in self.trajectories))
 
     @cached_property
     def patchy_signals(self) -> set[str]:
-        """Those of the arm's state that some episodes have and others lack."""
+        """The signals of the arm's state that some episodes have and others lack."""
         somewhere = set().union(*(trajectory.signals for trajectory in self.trajectories))
         return somewhere.intersection([*ARM_STATE, self.space.feedback]) - self.signals
 

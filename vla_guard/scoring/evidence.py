@@ -19,7 +19,7 @@ from vla_guard.scoring.routes import Routes
 from vla_guard.scoring.scorer import Event, Explanation, Scorer, above_level, positive
 from vla_guard.scoring.signs import GRASP_SIGNS, JAM, SIGNS
 
-# As a share of a typical success.
+# An alarm's reason is lost time only if the attempt is late by this share of a typical success.
 LATE = 0.25
 
 
