@@ -24,7 +24,7 @@ def run_examples(*pages):
     return names
 
 
-@pytest.mark.parametrize("page", ["guarding.md", "action-spaces.md"])
+@pytest.mark.parametrize("page", ["guarding.md", "action-spaces.md", "retry.md"])
 def test_the_python_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert run_examples(page)["vla_guard"]
