@@ -29,7 +29,7 @@ from tests.sim.pages import (
 from tests.sim.relay import Relay
 from vla_guard import ActionSpace, Guard, Recorder, read_episodes
 from vla_guard.core.presets import LIBERO
-from vla_guard.handoff import Command, Control, Handoff, Request
+from vla_guard.handoff import Control, Handoff, Retry
 from vla_guard.handoff.link import OLDEST_PICTURE
 from vla_guard.scoring import TimerScorer
 
@@ -212,22 +212,26 @@ def test_an_episode_with_no_hold_says_why_and_goes_on_calling(browser, operator,
 
 @pytest.mark.parametrize(("key", "control"), [("p", Control.PAUSED), ("t", Control.HUMAN)])
 def test_a_retry_shows_and_gives_way_to_the_person(browser, operator, clock, key, control):
-    class BacksOffForEver:
-        show = operator.show
+    retry = Retry(then=operator)
+    handoff, position = Handoff(Guard(TimerScorer(), 40), retry, space=LIBERO, clock=clock), np.zeros(3)
 
-        def poll(self, situation):
-            return operator.poll(situation) or Command(Request.RETRY, [-0.1] * 6)
+    def step():
+        action = handoff.step(lambda: [0.5, 0.3, -0.2, 0, 0, 0, -1], PICTURE, position=position.copy())
+        position[:] += 0.01 * action[:3]
+        return action
 
-    robot = Loop(BacksOffForEver(), clock)
+    for _ in range(44):
+        moving = step()
+    assert handoff.control is Control.RETRYING and moving[:3].any()
     page = open_page(browser, operator.url)
     says(page, "Retrying: the arm is backing off to try again")
     expect(page).to_have_title("vla-guard operator")
     look(page).keyboard.press("b")
     expect(page.locator("#refusal")).to_contain_text("Pause it first")
     page.keyboard.press(key)
-    until(lambda: robot.handoff.control is control)
-    assert not robot.after(3)[:6].any()
-    robot.is_over.set()
+    page.wait_for_function("() => !link.awaitsAnswer")
+    assert not np.any([step()[:6] for _ in range(3)])
+    assert handoff.control is control
 
 
 def test_a_tap_is_one_step_however_slow_the_loop(browser, operator, loop, clock):
