@@ -59,7 +59,7 @@ def _entry(robot: Robot) -> RobotEntry:
     choices = {"success": can_end, "failure": can_end, "next": robot.in_episode}
     attempt = advice = None
     if robot.in_episode and not robot.has_open_attempt:
-        attempt = robot.last_attempt and str(robot.last_attempt.episode.name)
+        attempt = str(robot.last_attempt.episode.name) if robot.last_attempt else None
         advice = "The attempt is in the list. Set the scene up again, then press Next episode."
     elif robot.is_stopped:
         marking = "Mark the attempt, set" if can_end else "Set"
