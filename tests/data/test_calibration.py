@@ -52,7 +52,7 @@ def test_the_conformal_threshold_is_the_peak_at_its_rank(successes, rate, rank):
 def test_an_interpolated_threshold_uses_the_rate_and_keeps_to_it(successes, peaks):
     draws = peaks.rvs(size=(1000, successes), random_state=0)
     rates = peaks.sf([conformal_threshold(draw, 0.05, interpolate=True) for draw in draws])
-    assert 0.042 < rates.mean() <= 0.05 + 3 * rates.std() / 1000**0.5
+    assert 0.038 < rates.mean() <= 0.05 + 3 * rates.std() / 1000**0.5
 
 
 @given(st.lists(st.tuples(st.integers(0, 6), st.booleans()), max_size=30))

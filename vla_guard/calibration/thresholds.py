@@ -8,6 +8,10 @@ import numpy as np
 from vla_guard.core.actions import Array
 from vla_guard.core.errors import InputError
 
+# An interpolated threshold aims at this share of the rate. The rest is left for the deadline, and for the
+# error of leave-one-out scores.
+INTERPOLATED_SHARE = 0.9
+
 
 def successes_needed(rate: float) -> int:
     """The fewest successes that can bound false alarms at `rate`."""
@@ -31,8 +35,8 @@ def conformal_threshold(peaks: Array, rate: float, interpolate: bool = False) ->
         peaks: The highest score of each success, from a score that did not learn from it.
         rate: The share of successes that may alarm.
         interpolate: A whole rank leaves some of `rate` unused: 38 successes give 2.6% for 5%. This uses
-            the rest, by going part of the way to the next peak down. The bound then assumes that higher
-            peaks are rarer than lower ones.
+            most of the rest, by going part of the way to the next peak down. The bound then assumes that
+            higher peaks are rarer than lower ones.
     """
     needed = successes_needed(rate)
     if len(peaks) < needed:
@@ -88,7 +92,7 @@ def _level(peaks: Array, rate: float, interpolate: bool = False) -> float:
     highest_first = np.sort(peaks)[::-1]
     level = float(highest_first[max(allowed, 1) - 1])
     if interpolate and 1 <= allowed < len(peaks) and math.isfinite(level):
-        unused = float((len(peaks) + 1) * _exact(rate) - allowed)
+        unused = max((len(peaks) + 1) * rate * INTERPOLATED_SHARE - allowed, 0)
         level -= unused * (level - float(highest_first[allowed]))
     return level
 
