@@ -1,4 +1,4 @@
-"""Rebuilds what ships ready-made: the starting weights, a guard for each LIBERO suite, and the demo's guard.
+"""Rebuilds what ships ready-made: the starting weights, and a guard for each LIBERO suite.
 
 python -m scripts.ready_guards REFERENCE DEMO_RUN
 
@@ -12,7 +12,7 @@ from pathlib import Path
 
 from scripts.real_episodes import read_suites
 from scripts.starting_weights import learn, lessons_of
-from vla_guard import Guard, calibrate, demo, read_episodes
+from vla_guard import Guard, calibrate, read_episodes
 from vla_guard.calibration.weights import STARTING_WEIGHTS, Weights
 from vla_guard.episodes import Dataset
 from vla_guard.guard.file import READY_GUARDS
@@ -46,7 +46,6 @@ def main() -> None:
         path = READY_GUARDS / f"{suite}.yaml"
         ready_guard(data, weights).save(path)
         path.write_text(CREDIT.format(suite=suite) + path.read_text())
-    calibrate(demo_run, weights=weights).guard.save(Path(demo.__file__).with_name("guard.yaml"))
 
 
 if __name__ == "__main__":

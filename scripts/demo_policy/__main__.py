@@ -16,7 +16,7 @@ from vla_guard.sim.graphics import import_robosuite
 DEMO = Path(__file__).parents[2] / "vla_guard" / "demo"
 SHARDS, FRAMES_PER_SHARD, TRAINING_STEPS = 2, 40_000, 5000
 # Apart from the seeds that the demo plays and the docs measure on.
-CALIBRATION_SEEDS = "5000-5074"
+CALIBRATION_SEEDS = "5000-5149"
 
 
 def record(work: Path) -> list[Path]:

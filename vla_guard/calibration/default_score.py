@@ -48,8 +48,8 @@ class Inputs(NamedTuple):
         """The clues that it weighs."""
         unseen = {"empty_grasp": not self.width, "doubt": not self.entropy}
         unseen |= dict.fromkeys(ROUTE_CLUES, not self.table.routes)
-        # With routes, off_schedule says the same, and on suites that were left out this added nothing.
-        unseen["lost_time"] = bool(self.table.routes)
+        # Beside routes of measured places, this added nothing on suites that were left out of the fit.
+        unseen["lost_time"] = self.table.norms.state not in (None, TARGET)
         return [clue for clue in CLUES if not unseen.get(clue)]
 
     @property
