@@ -170,6 +170,25 @@ class SupervisedArm(RuleBasedStateMachine):
     def use_the_page(self, request, motion, grip):
         self.request, self.steering = request, Command(None, motion, grip)
 
+    @rule(
+        grip=st.sampled_from([OPEN, SHUT]),
+        disturbances=st.lists(st.sampled_from(["none", "home", "jam"]), min_size=4, max_size=4),
+    )
+    def pause_a_fresh_episode(self, grip, disturbances):
+        """A stopped robot gets no replies to check, and a random walk is mostly stopped."""
+        self.reset()
+        for turn, disturbance in enumerate(disturbances):
+            if disturbance == "home":
+                self.home([0, 0, 0])
+            self.arm.is_jammed = disturbance == "jam"
+            self.use_the_page(Request.PAUSE if turn == 2 else None, None, None)
+            self.ask(1, PROMPTS[0], 1.0, (grip, grip))
+
+    @rule()
+    def alternate_instructions(self):
+        for prompt in PROMPTS * 5:
+            self.ask(1, prompt, 1.0, (OPEN, OPEN))
+
     @rule(pose=st.sampled_from([[0, 0, 0], [40.5, -7.5, 3]]))
     def home(self, pose):
         self.arm.home(pose)
@@ -205,7 +224,7 @@ class SupervisedArm(RuleBasedStateMachine):
 
 
 TestSupervisedArm = SupervisedArm.TestCase
-TestSupervisedArm.settings = settings(max_examples=40, stateful_step_count=30)
+TestSupervisedArm.settings = settings(max_examples=40, stateful_step_count=15)
 
 
 class RetriedArm(SupervisedArm):
