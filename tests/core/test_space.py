@@ -165,10 +165,11 @@ def test_a_measurement_given_to_the_guard_alone_holds_the_arm_only_while_it_is_f
     np.testing.assert_equal(step(None, Command(Request.PAUSE)), hold)
 
 
-def test_measured_joints_must_be_declared_as_feedback():
+@pytest.mark.parametrize("size", [5, 6])
+def test_measured_joints_must_be_declared_as_feedback(size):
     _, step = rig(JOINTS)
     with pytest.raises(InputError, match='feedback="joints"'):
-        step([0] * 6, joints=[0] * 6)
+        step([0] * 6, joints=[0] * size)
 
 
 def test_a_measurement_that_is_no_number_holds_nothing():
@@ -191,6 +192,32 @@ def test_a_queued_target_from_before_the_steering_is_a_fault(target, is_fault):
         steered_to = step(None, Command(Request.TAKE_OVER, [-2, 0, 0, 0, 0]))[0]
     sent = step([target, 0, 0, 0, 0, 0], Command(Request.HAND_BACK))[0]
     assert (steered_to, sent, handoff.guard.verdict.is_fault) == (-9, -9 if is_fault else target, is_fault)
+
+
+def test_a_relative_gripper_is_shown_as_closed_once_its_changes_add_up_to_that():
+    handoff, step = rig("aloha_relative")
+    for _ in range(3):
+        step([0] * 6 + [-0.3] + [0] * 7)
+    assert handoff.situation().closed == {"left_gripper": True, "right_gripper": False}
+
+
+def test_what_is_left_of_a_chunk_does_not_undo_a_persons_grip():
+    handoff, step = rig(LIBERO)
+    opening = [0.1] * 6 + [-1]
+    handoff.guard.update([opening] * 5, executed=5)
+    step(opening)
+    for _ in range(2):
+        step(None, Command(Request.TAKE_OVER, grip="close"))
+    assert step(opening, Command(Request.HAND_BACK))[-1] == 1 and handoff.guard.verdict.is_fault
+
+
+def test_a_second_reset_keeps_nothing_of_the_first():
+    handoff, step = rig(LIBERO, alarm_at=1)
+    handoff.reset("a", left_alone=True), handoff.reset("b")
+    step([0.1] * 7), step([0.1] * 7)
+    assert handoff.control is Control.PAUSED and handoff.end().task == "b"
+    with pytest.raises(InputError, match="finite"):
+        handoff.reset(last_action=[np.nan] * 7)
 
 
 def test_a_held_relative_gripper_does_not_keep_moving():

@@ -27,7 +27,6 @@ def guard():
         lambda policy, inputs: policy.predict_with_entropy(**inputs),
         lambda policy, inputs: policy.train(False).predict_action(**inputs),
         lambda policy, inputs: policy.requires_grad_(False).to("cpu").predict_action(**inputs),
-        lambda policy, inputs: copy.deepcopy(policy).predict_action(**inputs),
         lambda policy, inputs: copy.copy(policy).predict_action(**inputs),
         lambda policy, inputs: next(policy.modules()).predict_action(**inputs),
         lambda policy, inputs: dict(policy.named_modules())[""].predict_action(**inputs),
@@ -55,8 +54,9 @@ def test_what_cannot_be_judged_is_refused(model, guard, inputs):
         guard.wrap(model).decode(inputs["input_ids"].tolist(), inputs["pixel_values"])
     with pytest.raises(InputError, match=r"generate\(\) would give actions"):
         guard.wrap(StockOpenVLA(model)).generate(**inputs, max_new_tokens=7)
-    with pytest.raises(InputError, match="cannot be pickled"):
-        pickle.dumps(guard.wrap(model))
+    for duplicate in (copy.deepcopy, pickle.dumps):
+        with pytest.raises(InputError, match="cannot be deep-copied or pickled"):
+            duplicate(guard.wrap(model))
     assert guard.wrap(model).get_action_dim() == 7
     guard.wrap(model).predict_action(**inputs)
     assert not guard.verdict.alarm

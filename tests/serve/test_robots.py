@@ -265,13 +265,51 @@ def test_with_an_episode_gap_a_silence_ends_the_attempt(folder):
         assert rig.kinds(15) == [PassOn] * 15
         rig.now += 2.5
     assert rig.kinds(21) == [PassOn] * 20 + [Refuse]
-    assert recorded(folder) == [(15, "unlabelled", None)] * 3
+    assert recorded(folder) == [*[(15, "unlabelled", None)] * 3, (20, "stopped", None)]
 
 
 def test_instructions_that_keep_coming_back_do_not_keep_a_robot_from_alarming():
     rig = Rig(Guard(TimerScorer(), 10))
     kinds = [rig.kinds(1, task=task)[0] for task in (TASK, OTHER_TASK) * 6]
     assert kinds == [PassOn] * 11 + [Refuse]
+
+
+def test_a_record_never_mixes_two_instructions(folder):
+    rig = Rig(record=folder)
+    for steps, task in ((2, TASK), (3, OTHER_TASK), (4, TASK)):
+        rig.kinds(steps, task=task)
+    assert rig.outcome(True).task == TASK
+    assert recorded(folder) == [(2, "unlabelled", None), (3, "unlabelled", None), (4, "success", True)]
+
+
+def test_an_outcome_for_an_attempt_with_no_step_does_not_label_the_one_before(folder):
+    rig = Rig(record=folder)
+    rig.act(), rig.reset()
+    with pytest.raises(ConnectionError):
+        rig.act(meanwhile=Mock(side_effect=ConnectionError))
+    with pytest.raises(RequestError, match="no attempt"):
+        rig.outcome(False)
+
+
+def test_a_correction_after_a_finished_attempt_is_kept(folder):
+    rig = Rig(Guard(Size(), 0.5), "handoff", folder, end_when_finished=True)
+    rig.act(HOLD), rig.act(WILD)
+    rig.command(Request.TAKE_OVER, [0.1] * 6)
+    rig.kinds(3), rig.reset()
+    assert recorded(folder) == [(1, "unlabelled", None), (3, "assisted", None)]
+
+
+def test_a_grip_that_is_not_measured_is_not_repeated_after_a_silence():
+    rig = Rig(Guard(Size(), 0.5), "handoff")
+    assert rig.kinds(1) + rig.kinds(1, WILD) == [PassOn, Replace]
+    rig.now += 4
+    assert rig.kinds(1) == [Refuse]
+
+
+def test_noise_does_not_make_a_homed_jaw_look_as_if_it_were_closing():
+    rig = Rig(Guard(TimerScorer(), 1), "handoff", space=JOINTS)
+    rig.act([0, 0, 0], joints=[0, 0, 99.0])
+    assert rig.kinds(1, [0, 0, 0], joints=[0, 0, 98.9]) == [Refuse]
 
 
 def test_an_instruction_whose_attempt_has_its_outcome_begins_another(folder):

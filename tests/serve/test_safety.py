@@ -172,14 +172,14 @@ class SupervisedArm(RuleBasedStateMachine):
 
     @rule(
         grip=st.sampled_from([OPEN, SHUT]),
-        disturbances=st.lists(st.sampled_from(["none", "home", "jam"]), min_size=4, max_size=4),
+        disturbances=st.lists(st.sampled_from(["home", "none", "jam"]), min_size=4, max_size=4),
     )
     def pause_a_fresh_episode(self, grip, disturbances):
         """A stopped robot gets no replies to check, and a random walk is mostly stopped."""
         self.reset()
         for turn, disturbance in enumerate(disturbances):
             if disturbance == "home":
-                self.home([0, 0, 0])
+                self.home([10 * turn, 0, 0])
             self.arm.is_jammed = disturbance == "jam"
             self.use_the_page(Request.PAUSE if turn == 2 else None, None, None)
             self.ask(1, PROMPTS[0], 1.0, (grip, grip))

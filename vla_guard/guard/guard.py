@@ -1,5 +1,6 @@
 """The guard: from a step to a verdict, and from an alarm to the user's callback."""
 
+import atexit
 import math
 import threading
 from collections.abc import Callable, Collection, Sequence
@@ -30,6 +31,8 @@ from vla_guard.scoring.scorer import Scorer
 from vla_guard.scoring.timer import TimerScorer
 
 Callback = Callable[[Verdict], object]
+# Seconds that a program's exit waits for a callback that runs in a thread.
+CALLBACK_GRACE = 5.0
 
 
 class Judged(NamedTuple):
@@ -346,8 +349,7 @@ class Guard:
         if verdict.alarm and not had_alarm and self.on_alarm:
             first_alarm = next(one.verdict for one in judged if one.verdict.alarm)
             if self.calls_back_in_thread:
-                # Python prints the traceback of whatever a thread raises.
-                threading.Thread(target=self.on_alarm, args=(first_alarm,), daemon=True).start()
+                _call_in_thread(self.on_alarm, first_alarm)
             else:
                 self.on_alarm(first_alarm)
         return verdict
@@ -429,3 +431,21 @@ class Guard:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _lock=threading.RLock(), listeners=WeakSet())
+
+
+def _call_in_thread(callback: Callback, verdict: Verdict) -> None:
+    """An alarm is often the last thing that a program does, so its exit waits a little for the callback."""
+
+    def wait() -> None:
+        thread.join(CALLBACK_GRACE)
+
+    def call() -> None:
+        # Python prints the traceback of whatever a thread raises.
+        try:
+            callback(verdict)
+        finally:
+            atexit.unregister(wait)
+
+    thread = threading.Thread(target=call, daemon=True)
+    atexit.register(wait)
+    thread.start()

@@ -22,7 +22,7 @@ CARRY_BACK = 0.25
 class Grasp(NamedTuple):
     """Where on the path the policy gave up a grasp, and the command that had closed the gripper."""
 
-    index: int
+    place: int
     command: float
 
 
@@ -109,7 +109,7 @@ class RetryMoves:
     def _finish(self, grasp: Grasp, way: WayBack) -> Iterator[Command]:
         """Close the gripper where the policy did, and this time wait for the fingers to meet something."""
         yield from self._wait_for_fingers()
-        way.aim_at(grasp.index, EXACTLY)
+        way.aim_at(grasp.place, EXACTLY)
         try:
             yield from self._follow(way)
         except Blocked:

@@ -157,7 +157,7 @@ class Switchboard:
     def closed(self) -> dict[str, bool]:
         """For each gripper, whether it is closed or about to be."""
         with self._lock:
-            return (self.situation.closed if self.situation else {}) | self._grips
+            return dict(self.situation.closed if self.situation else {}) | self._grips
 
     @property
     def attended(self) -> bool:

@@ -1,6 +1,5 @@
 """What `guard.wrap(model)` and `recorder.wrap(model)` return."""
 
-import copy
 import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn, Protocol
@@ -119,17 +118,13 @@ class GuardedPolicy:
         self._guard = self._recorder = None
         return self._model
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> "GuardedPolicy":
-        """A copy of the model, under the same guard and recorder: the caller reads no other's verdict."""
-        return self._around(copy.deepcopy(self._model, memo))
-
     def __copy__(self) -> "GuardedPolicy":
         return self._around(self._model)
 
     def __reduce__(self) -> NoReturn:
         raise InputError(
-            "A wrapped model cannot be pickled, since nobody would read its guard's verdicts. "
-            "Pickle the model that detach() returns, and wrap it where it is loaded."
+            "A wrapped model cannot be deep-copied or pickled, since the copy's verdicts would go unread. "
+            "Copy the model that detach() returns, and wrap the copy."
         )
 
     def __getattr__(self, name: str) -> Any:

@@ -51,7 +51,7 @@ class ActionRequest(NamedTuple):
         picture: Decodes the camera's image, shape (height, width, 3), only if it is wanted.
         ask_policy: Called only when the policy has control. If it raises, no step happened.
         client_has_left: Whether the client has stopped waiting for the reply.
-        count: How many actions the client executes for each reply.
+        chunk_steps: How many actions the client executes for each reply.
     """
 
     caller: Caller
@@ -60,7 +60,7 @@ class ActionRequest(NamedTuple):
     picture: Callable[[], Array | None]
     ask_policy: Callable[[], Awaitable[PolicyAnswer]]
     client_has_left: Callable[[], Awaitable[bool]]
-    count: int = 1
+    chunk_steps: int = 1
 
 
 class PassOn(NamedTuple):

@@ -55,10 +55,10 @@ class ServedFleet:
 
 
 def _entry(robot: Robot) -> RobotEntry:
-    can_end = robot.has_open_attempt and robot.supervisor.recording.has_steps
+    can_end = robot.awaits_label or (robot.has_open_attempt and robot.supervisor.recording.has_steps)
     choices = {"success": can_end, "failure": can_end, "next": robot.in_episode}
     attempt = advice = None
-    if robot.in_episode and not robot.has_open_attempt:
+    if robot.in_episode and not (robot.has_open_attempt or robot.awaits_label):
         attempt = str(robot.last_attempt.episode.name) if robot.last_attempt else None
         advice = "The attempt is in the list. Set the scene up again, then press Next episode."
     elif robot.is_stopped:

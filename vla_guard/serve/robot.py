@@ -27,6 +27,8 @@ from vla_guard.supervisor.control import EARLIER_ALARM
 STEPS_AHEAD = 5
 # After so many attempts with no outcome and no reset, no instruction counts as new.
 MAX_UNLABELLED = 1000
+# A client that was silent for longer may have homed its arm. That ends no episode, but no grip is assumed.
+HOMING_SECONDS = 3.0
 CLIENT_CLOSED_REQUEST = 499
 
 
@@ -104,6 +106,12 @@ class Robot:
         return self.in_episode and self.supervisor.recording.log is not None
 
     @property
+    def awaits_label(self) -> bool:
+        """Whether a stop has ended this episode's attempt, and nobody has given its outcome."""
+        attempt = self.last_attempt if self.is_stopped and not self.has_open_attempt else None
+        return attempt is not None and attempt.episode.success is None
+
+    @property
     def is_recording(self) -> bool:
         """Whether its steps are going to a run's folder."""
         return self.has_open_attempt and self._attempts.folder is not None
@@ -123,17 +131,22 @@ class Robot:
 
     def find_episode(self, instruction: str) -> None:
         """Begin another episode if this request surely does. When in doubt, the episode goes on."""
-        key, gap = task_key(instruction), self._settings.episode_gap
+        key, gap = task_key(instruction), self._settings.episode_gap or math.inf
+        silence = self._clock() - self.answered_at
+        is_other_task = key != self._latest_task
         if self.in_episode and not self.is_latched:
-            if gap is not None and self._clock() - self.answered_at > gap:
+            if silence > gap:
                 self.end_episode()
-            elif key != self._latest_task and self._is_new(key):
+            elif is_other_task and self._is_new(key):
                 self._leave_episode()
+            elif is_other_task:
+                self._begin_attempt_under_same_score(instruction)
         if not self.in_episode:
             self._begin(instruction)
-            self._earlier[key] = None
-        elif key != self._latest_task:
+        elif is_other_task or silence > min(gap, HOMING_SECONDS):
             self.doubt_arm()
+        if self.has_open_attempt:
+            self._earlier[key] = None
         self._latest_task = key
 
     async def act(self, request: ActionRequest) -> Answer:
@@ -143,7 +156,7 @@ class Robot:
         self.board.picture = request.picture
         if self.is_latched and self.board.can_steer:
             await asyncio.sleep(self.answered_at + settings.hold_period - self._clock())
-        self.board.motion_scale = min(1.0, STEPS_AHEAD / request.count)
+        self.board.motion_scale = min(1.0, STEPS_AHEAD / request.chunk_steps)
         if settings.frames and self.is_recording and (picture := request.picture()) is not None:
             supervisor.recording.observe({}, await asyncio.to_thread(to_jpeg, picture))
         chunk = reply = None
@@ -153,7 +166,10 @@ class Robot:
             supervisor.consult()
         if await request.client_has_left():
             raise RequestError(CLIENT_CLOSED_REQUEST, "The client did not wait for its reply.")
-        actions = supervisor.decide(chunk, request.count)
+        if supervisor.control in (Control.HUMAN, Control.RETRYING) and not self.has_open_attempt:
+            # The attempt was ended as finished, and a correction is never thrown away.
+            supervisor.begin_record(request.instruction, left_alone=False)
+        actions = supervisor.decide(chunk, request.chunk_steps)
         self._show()
         if actions is None:
             return self._refusal()
@@ -224,7 +240,7 @@ class Robot:
     def _is_new(self, key: str) -> bool:
         """An instruction that comes back may be the same attempt, unless that one was given its outcome.
 
-        If it began another episode, a client that alternates between two would never be judged for long.
+        If it reset the score, a client that alternates between two would never be judged for long.
         """
         if key not in self._earlier:
             return len(self._earlier) < MAX_UNLABELLED
@@ -236,6 +252,12 @@ class Robot:
         self.supervisor.reset(instruction)
         self.in_episode, self.memory = True, {}
         self._show()
+
+    def _begin_attempt_under_same_score(self, instruction: str) -> None:
+        """A record never mixes two instructions, even where the guard must go on."""
+        self.end_attempt(None)
+        self.supervisor.begin_record(instruction, left_alone=self._settings.mode == "log")
+        self.supervisor.guard.task = instruction
 
     def _leave_episode(self) -> None:
         self.end_attempt(None)

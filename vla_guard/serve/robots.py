@@ -131,10 +131,12 @@ class Robots:
     async def end_attempt(self, robot: Robot, success: bool | None) -> None:
         """A person ends the attempt under way. The robot then waits for `next_episode`."""
         async with robot.lock:
-            if robot.end_attempt(success):
-                robot.stand_by()
-                self._remember(robot)
-        await self.attempts.save()
+            attempt = robot.last_attempt if robot.awaits_label else robot.end_attempt(success)
+            if attempt is None:
+                return
+            robot.stand_by()
+            self._remember(robot)
+        await self.attempts.label(attempt, success)
 
     async def mark(self, name: str, success: bool | None) -> Episode:
         """Label the recent attempt whose episode has this name, or correct its label."""
@@ -155,7 +157,7 @@ class Robots:
         if robot is None:
             raise nothing_to_label
         async with robot.lock:
-            attempt = robot.end_attempt(success) or robot.last_attempt
+            attempt = robot.end_attempt(success) if robot.has_open_attempt else robot.last_attempt
             if attempt is None or (attempt.is_saved and attempt.episode.success is not None):
                 raise nothing_to_label
             if robot.is_latched:
@@ -191,6 +193,8 @@ class Robots:
             if self.settings.end_when_finished and robot.end_attempt(None):
                 await self._save_or_keep()
             self.say(f"Finished: {robot.name}, at step {verdict.step}. Mark the attempt on the page.")
+        if robot.is_stopped and robot.end_attempt(None):
+            await self._save_or_keep()
         return answer
 
     async def _save_or_keep(self) -> None:

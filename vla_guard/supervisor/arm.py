@@ -22,6 +22,8 @@ SAG_STEPS = 3
 HAND_BACK_STEPS = 5
 # On the standard scale, where open to closed is 2: a tenth of a jaw's travel.
 JAW_TOLERANCE = 0.2
+# On the same scale: more than a jaw's sensor is out by from one reading to the next.
+JAW_NOISE = 0.05
 # How many of the policy's first actions are kept, to check a space of deltas against.
 HISTORY = 200
 
@@ -62,14 +64,18 @@ class ArmState:
         self._policy_actions: list[Array] = []
         self._policy_was_last = self._is_anchored = False
         self._relative_wishes: dict[str, object] = {}
+        # How far each relative gripper has been told to close since the episode began. All the way is 1.
+        self._relative_totals = dict.fromkeys(self.space.relative_grippers, 0.0)
 
     def measure(self, signals: Signals) -> None:
         """Take this step's signals."""
         space = self.space
-        if space.target_axes and space.feedback is None and len(signals.get("joints", ())) == space.dof:
+        may_be_feedback = len(signals.get("joints", ())) in (space.dof, len(space.motion_axes))
+        if space.target_axes and space.feedback is None and may_be_feedback and not self._remote:
             raise InputError(
                 "The action space does not say whether `joints` measures its targets, so a pause would push "
-                'a jammed arm on. Declare feedback="joints" if it does, or give that signal another name.'
+                f'a jammed arm on. If it does, declare feedback="joints" and give it all {space.dof} axes, '
+                "grippers too. If not, give that signal another name."
             )
         if space.target_axes and space.feedback in signals and len(signals[space.feedback]) != space.dof:
             size = len(signals[space.feedback])
@@ -86,10 +92,19 @@ class ArmState:
             self._note_speed(actions)
             self._policy_actions += list(actions[: HISTORY - len(self._policy_actions)])
             self._relative_wishes = {}
+        for name in self.space.relative_grippers:
+            changes = actions[:, self.space.names.index(name)]
+            self._relative_totals[name] += self.space.standard_grip(name, changes).sum()
         self.command = actions[-1]
         self._measured_before = self.measured
         self._policy_was_last = by_policy
         self._is_anchored = not by_policy
+
+    def closed(self) -> dict[str, bool]:
+        """For each gripper, whether it has been told to close."""
+        space = self.space
+        told = dict.fromkeys(space.grippers, False) if self.command is None else space.closed(self.command)
+        return told | {name: bool(total > 0.5) for name, total in self._relative_totals.items()}
 
     def pause(self) -> None:
         """A pause begins, so the next hold is taken from where the arm is then."""
@@ -137,7 +152,11 @@ class ArmState:
                 for name, wish in grip.items()
                 if name in self.space.relative_grippers and isinstance(wish, str)
             }
-        action = self.space.steer(hold, command.motion, grip) if command.action is None else command.action
+        action = self.space.steer(hold, command.motion, grip)
+        if command.action is not None:
+            action = np.array(command.action, dtype=np.float64)
+            if action.shape != hold.shape:
+                raise InputError(f"An operator's action must have shape {hold.shape}, not {action.shape}.")
         return action if is_usable(action.tolist()) else hold
 
     def jump(self, action: list[float]) -> str | None:
@@ -191,7 +210,9 @@ class ArmState:
             command, jaw = space.standard_grip(name, hold[axis]), jaws[index]
             before = jaw if jaws_before is None else jaws_before[index]
             has_arrived = abs(jaw - command) <= JAW_TOLERANCE
-            is_on_its_way = min(before, command) < jaw < max(before, command)
+            is_on_its_way = (
+                min(before, command) < jaw < max(before, command) and abs(jaw - before) > JAW_NOISE
+            )
             # A jaw at an end of its travel is on no object, though it may be about to obey an operator.
             may_be_blocked = abs(jaw) < 1 - JAW_TOLERANCE or steering
             is_blocked = abs(jaw - before) <= JAW_TOLERANCE and may_be_blocked

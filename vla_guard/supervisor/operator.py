@@ -62,6 +62,7 @@ class Situation(NamedTuple):
         measured_at: The step before which `signals` were measured. It is behind `step` while a server
             waits for its client.
         executed: The latest action or chunk that went to the arm.
+        closed: For each gripper, whether it has been told to close.
     """
 
     control: Control
@@ -80,13 +81,7 @@ class Situation(NamedTuple):
     pauses: int = 0
     measured_at: int | None = None
     executed: Executed | None = None
-
-    @property
-    def closed(self) -> dict[str, bool]:
-        """For each gripper, whether it was last told to close."""
-        return (
-            dict.fromkeys(self.space.grippers, False) if self.hold is None else self.space.closed(self.hold)
-        )
+    closed: Mapping[str, bool] = MappingProxyType({})
 
 
 class Command(NamedTuple):
@@ -105,7 +100,7 @@ class Command(NamedTuple):
     request: Request | None = None
     motion: ArrayLike | None = None
     grip: Grip | None = None
-    action: Array | None = None
+    action: ArrayLike | None = None
     steps: int | None = None
     reason: str | None = None
 

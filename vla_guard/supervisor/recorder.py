@@ -101,8 +101,7 @@ class Recorder:
             task: Its instruction.
             left_alone: Beside a guard, True if this episode will run on after an alarm.
         """
-        if self._closed:
-            raise InputError("This recorder is closed. Make a new one; it adds to the same folder.")
+        self._check_open()
         if not task_key(task):
             raise InputError("task must be the instruction, and it is empty.")
         self.supervisor.begin_record(task, left_alone)
@@ -243,7 +242,12 @@ class Recorder:
 
     def check_started(self) -> None:
         """Raise `InputError` unless an episode is being recorded."""
+        self._check_open()
         self._recording.open_log()
+
+    def _check_open(self) -> None:
+        if self._closed:
+            raise InputError("This recorder is closed. Make a new one; it adds to the same folder.")
 
     @property
     def _judges_for_itself(self) -> bool:

@@ -19,6 +19,7 @@ class Recording:
         observed: What has been measured since the last action.
         save: Called with each episode as it is finished.
         left_alone: As in `Episode`, for the latest episode, even once it is finished.
+        awaits_reset: Whether the record was begun ahead of the supervisor's reset, as a recorder begins it.
     """
 
     def __init__(self) -> None:
@@ -27,6 +28,7 @@ class Recording:
         self.observed: Signals = {}
         self.save: Callable[[Episode], object] | None = None
         self.left_alone: bool | None = None
+        self.awaits_reset = False
         self._frame: bytes | None = None
 
     @property
@@ -43,6 +45,7 @@ class Recording:
 
     def begin(self, task: str, left_alone: bool | None) -> None:
         self.log, self.left_alone = EpisodeLog(task), left_alone
+        self.awaits_reset = True
         self.proposals = Proposals()
         self.observed, self._frame = {}, None
 

@@ -11,7 +11,7 @@ from vla_guard.core.actions import AXES, Array
 from vla_guard.core.errors import InputError
 from vla_guard.core.layout import Layout
 from vla_guard.core.space_file import how_to_declare
-from vla_guard.core.step import Chunk, Signals, Step, read_signals, read_step
+from vla_guard.core.step import Chunk, Signals, Step, is_usable, read_signals, read_step
 from vla_guard.core.verdict import AlarmKind
 from vla_guard.episodes.record import Episode
 from vla_guard.guard.guard import Guard, Judged
@@ -127,14 +127,16 @@ class Supervisor:
         command = None if last_action is None else np.array(last_action, dtype=np.float64)
         if command is not None and command.shape != (self.guard.dof or command.size,):
             raise InputError(f"last_action must have shape ({self.guard.dof},), not {command.shape}.")
+        if command is not None and not is_usable(command.tolist()):
+            raise InputError(f"last_action must hold finite numbers, not {command.tolist()}.")
         recording = self.recording
-        if recording.log is None or recording.has_steps:
+        if recording.log is None or recording.has_steps or not recording.awaits_reset:
             self.begin_record(task or "", left_alone)
         else:
             # A recorder has just begun this episode's record.
-            recording.log.task = recording.log.task or task or ""
             recording.left_alone = recording.left_alone if left_alone is None else left_alone
             recording.proposals, recording.observed = Proposals(), {}
+        recording.awaits_reset = False
         self.guard.reset(task)
         self._start_control()
         if self.arm:
@@ -215,6 +217,7 @@ class Supervisor:
             pauses=self._pauses,
             measured_at=self._measured_at,
             executed=self._executed,
+            closed=arm.closed() if arm else {},
         )
 
     def step(
@@ -327,6 +330,7 @@ class Supervisor:
         self._measured_at: int | None = None
         self._image: Array | None = None
         self._executed: Executed | None = None
+        self._left_in_queue: list[Proposal] = []
         self._pauses = 0
         self._was_steered = self._has_called = False
 
@@ -367,6 +371,9 @@ class Supervisor:
         """Send one notification for the standing alarm, unless a retry sees to it."""
         if self._notify is None or self._has_called or not self.needs_attention:
             return
+        if self.control is Control.PAUSED and self.situation().hold is None:
+            # The episode is about to be aborted, and the message must say that.
+            return
         self._has_called = True
         consequence = _CONSEQUENCES[self.control] + (f" ({self.ending})" if self.ending else "")
         reason = f"{self.guard.verdict.reason}. {consequence}."
@@ -380,6 +387,7 @@ class Supervisor:
             self.guard.resume()
         self._has_called = False
         if self.guard.last_step is None:
+            self._left_in_queue = self.recording.proposals.take(1)
             self.recording.proposals = Proposals()
         self.guard.skip_to(self.steps + len(self.recording.proposals.waiting))
         if (log := self.recording.log) is not None:
@@ -408,6 +416,8 @@ class Supervisor:
                 return proposal
         elif proposal and proposal.verdict:
             fault = "the action was changed after it was judged"
+        elif self._was_steered and any(left.is_action(given) for left in self._left_in_queue):
+            fault = "the action is from before the steering; clear any queued actions when the arm is steered"
         else:
             fault = self._jump(given)
         self.recording.proposals = Proposals()

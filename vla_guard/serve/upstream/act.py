@@ -51,7 +51,7 @@ class ActProxy:
             picture=lambda: find_picture(fields, decode_array),
             ask_policy=ask_policy,
             client_has_left=request.is_disconnected,
-            count=self._codec.count,
+            chunk_steps=self._codec.count,
         )
 
     async def _post(self, content: bytes, request: Request) -> Response:

@@ -132,7 +132,7 @@ class OpenpiProxy:
                 picture=lambda: find_picture(fields, decode_array),
                 ask_policy=ask_policy,
                 client_has_left=link.has_left,
-                count=self._codec.count,
+                chunk_steps=self._codec.count,
             )
             answer = await self._server.robots.act(request)
         except PolicyError as error:
