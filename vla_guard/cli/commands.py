@@ -45,7 +45,12 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _show_warning(
-    message: Warning | str, category: type[Warning], filename: str, lineno: int, *unused: object
+    message: Warning | str,
+    category: type[Warning],
+    filename: str,
+    lineno: int,
+    file: object = None,
+    line: str | None = None,
 ) -> None:
     """Print our own warnings as notes. Other libraries' are for their developers, who can ask with -W."""
     from vla_guard.cli import output
@@ -53,4 +58,4 @@ def _show_warning(
     if issubclass(category, GuardWarning):
         output.notes([str(message)])
     elif sys.warnoptions:
-        sys.stderr.write(warnings.formatwarning(message, category, filename, lineno))
+        sys.stderr.write(warnings.formatwarning(message, category, filename, lineno, line))

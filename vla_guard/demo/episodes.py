@@ -62,7 +62,7 @@ class Demo:
                 (left_alone,) = self._play(replace(self._plan, on_alarm="log"), self._policy, [job], watch)
             self._played.append(episode)
             if left_alone.success != bool(episode.alarms):
-                self._examples.setdefault(left_alone.success, left_alone)
+                self._examples.setdefault(bool(left_alone.success), left_alone)
             yield episode, left_alone
             if len(self._examples) == 2:
                 return
