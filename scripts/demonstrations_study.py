@@ -53,7 +53,7 @@ def draws(data: Dataset) -> Iterator[Dataset]:
     for seed in range(DRAWS):
         chosen = np.random.default_rng(seed).choice(len(data.episodes), ROLLOUTS, replace=False)
         episodes = [data.episodes[index] for index in chosen]
-        if sum(episode.success for episode in episodes) >= FEWEST_SUCCESSES:
+        if sum(bool(episode.success) for episode in episodes) >= FEWEST_SUCCESSES:
             yield replace(data, episodes=episodes)
 
 
@@ -64,7 +64,7 @@ def main() -> None:
     args = parser.parse_args()
     fresh = read_episodes(args.fresh).labelled()
     splits = [(rollouts, fresh) for rollouts in draws(read_episodes(args.rollouts))]
-    bounds = [1 / (sum(episode.success for episode in rollouts.episodes) + 1) for rollouts, _ in splits]
+    bounds = [1 / (sum(bool(episode.success) for episode in rollouts.episodes) + 1) for rollouts, _ in splits]
     print(f"The successes among {ROLLOUTS} rollouts bound false alarms at {np.mean(bounds):.1%} on average.")
     print("| Demonstrations | Steps saved | False alarms | Recall |")
     print(f"| none | {cross_validate(splits, (array_alarm,))[0]} |", flush=True)

@@ -132,7 +132,7 @@ def _smaller_splits(data: Dataset, size: int) -> Iterator[Split]:
                 return
             kept = np.random.default_rng(seed).permutation(len(train.episodes))[:size]
             smaller = replace(train, episodes=[train.episodes[index] for index in kept])
-            if sum(episode.success for episode in smaller.episodes) >= FEWEST_SUCCESSES:
+            if sum(bool(episode.success) for episode in smaller.episodes) >= FEWEST_SUCCESSES:
                 yield smaller, test
 
 

@@ -57,7 +57,7 @@ def as_table(episodes: Sequence[Episode]) -> pa.Table:
         "task": pa.array([episode.task for episode in episodes]).take(
             np.repeat(np.arange(len(episodes)), lengths)
         ),
-        "success": np.repeat([int(episode.success) for episode in episodes], lengths),
+        "success": np.repeat([int(bool(episode.success)) for episode in episodes], lengths),
         "step": np.concatenate([np.arange(length) for length in lengths]),
     }
     for prefix, field in (("action", "actions"), ("entropy", "entropy")):

@@ -109,7 +109,7 @@ class _Likeness:
         usual_command = sizes[:, 0].mean()
         self._telling = (sizes[:, 0] > MOVING * usual_command) & (steps < lengths[:, None])
         # Repeats may well lie side by side in a file, so the pairs are drawn at random.
-        shuffled = self._values[np.random.default_rng(0).permutation(len(lengths))]
+        shuffled: Array = self._values[np.random.default_rng(0).permutation(len(lengths))]
         peer_gaps = np.linalg.norm(shuffled - np.roll(shuffled, 1, axis=0), axis=-1)
         peer_tolerance = np.array(SAME_AMONG_PEERS)[:, None] * np.median(peer_gaps, axis=0)
         self._tolerance = np.maximum(np.array(ALWAYS_THE_SAME)[:, None] * usual_command, peer_tolerance)

@@ -119,7 +119,7 @@ class DeadlineScorer(Scorer):
     def _start(self) -> None:
         self._elapsed, self._deadline, self._only_late = 0, self.steps, False
         self._score = 0.0
-        self._rest = self._ending and RestTracker(self._ending)
+        self._rest = RestTracker(self._ending) if self._ending else None
 
     def _while_working(self, trajectory: Trajectory) -> tuple[Trajectory, Array]:
         """The episode without its finished steps, and for each step of the whole, the latest one kept."""

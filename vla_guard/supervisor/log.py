@@ -81,11 +81,13 @@ class EpisodeLog:
 
     def check(self, signals: Signals, action: Vector | None = None) -> None:
         """Raise `InputError` if these have other sizes than in the steps before."""
-        named = signals if action is None else {"action": action, **signals}
-        for name, values in named.items():
-            size = self._sizes.setdefault(name, len(values))
-            if size != len(values):
-                raise InputError(f"{name} must have shape ({size},), as before, not ({len(values)},).")
+        sizes = {name: len(values) for name, values in signals.items()}
+        if action is not None:
+            sizes["action"] = len(action)
+        for name, given in sizes.items():
+            size = self._sizes.setdefault(name, given)
+            if size != given:
+                raise InputError(f"{name} must have shape ({size},), as before, not ({given},).")
 
     def note_verdict(self, verdict: Verdict, step: Step) -> None:
         """Record the alarm in the verdict on `step`, if it is new."""

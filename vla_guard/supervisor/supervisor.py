@@ -96,6 +96,20 @@ class Supervisor:
         self._start_control()
         guard.listeners.add(self)
 
+    def _start_control(self) -> None:
+        """Forget all that belongs to one episode's control."""
+        self.steps = 0
+        self._state = ControlState(self.timeout, self._clock)
+        self._command = Command()
+        self._signals: Signals = {}
+        self._last_judged: Step | None = None
+        self._measured_at: int | None = None
+        self._image: Array | None = None
+        self._executed: Executed | None = None
+        self._left_in_queue: list[Proposal] = []
+        self._pauses = 0
+        self._was_steered = self._has_called = False
+
     @property
     def control(self) -> Control:
         """Who moves the arm now."""
@@ -321,19 +335,6 @@ class Supervisor:
         self.recording.hear(judged)
         self._last_judged = judged[-1].step
 
-    def _start_control(self) -> None:
-        self.steps = 0
-        self._state = ControlState(self.timeout, self._clock)
-        self._command = Command()
-        self._signals: Signals = {}
-        self._last_judged: Step | None = None
-        self._measured_at: int | None = None
-        self._image: Array | None = None
-        self._executed: Executed | None = None
-        self._left_in_queue: list[Proposal] = []
-        self._pauses = 0
-        self._was_steered = self._has_called = False
-
     def _takes_control(self, kind: AlarmKind | None) -> bool:
         """Whether an alarm of this kind takes control from the policy."""
         return kind is not None and (kind.is_fault or not self.recording.left_alone)
@@ -404,7 +405,7 @@ class Supervisor:
         A wrapped model or `guard.update` may have judged it already, alone or in a chunk. If they judged
         another action, that is a fault.
         """
-        (proposal,) = self.recording.proposals.take(1) or [None]
+        proposal = next(iter(self.recording.proposals.take(1)), None)
         if proposal and proposal.verdict and self.guard.last_step is not self._last_judged:
             # The guard has been reset or resumed since.
             proposal = None
