@@ -249,4 +249,4 @@ def test_the_servers_page_needs_its_own_token_and_origin(serve):
         with pytest.raises(InvalidStatus):
             connect(live + given, origin=source, proxy=None)
     with connect(live + token, origin=origin, proxy=None) as link:
-        assert json.loads(link.recv(10))["robots"] == []
+        assert json.loads(link.recv(10))["update"]["robots"] == []

@@ -88,20 +88,20 @@ class Drafter:
         draft = Draft(known)
         if axes != len(self._previous):
             return draft
-        if not self._ranked:
-            self._ranked = [self._rank(axis, size) for axis in range(axes - 1)]
+        # Read once, since another thread's `learn` may clear it.
+        ranked = self._ranked = self._ranked or [self._rank(axis, size) for axis in range(axes - 1)]
         # Each entry is (minus the path's probability, parent, the parent's probability, axis, rank).
         frontier: list[tuple[float, int, float, int, int]] = []
 
         def offer(parent: int, parent_chance: float, axis: int, rank: int) -> None:
-            if axis < axes - 1 and rank < len(self._ranked[axis]):
-                chance = parent_chance * self._ranked[axis][rank][1]
+            if axis < axes - 1 and rank < len(ranked[axis]):
+                chance = parent_chance * ranked[axis][rank][1]
                 heapq.heappush(frontier, (-chance, parent, parent_chance, axis, rank))
 
         offer(len(known) - 1, 1.0, len(known), 0)
         while frontier and len(draft.tokens) < size:
             minus_chance, parent, parent_chance, axis, rank = heapq.heappop(frontier)
-            node = draft.add(parent, self._ranked[axis][rank][0])
+            node = draft.add(parent, ranked[axis][rank][0])
             offer(node, -minus_chance, axis + 1, 0)
             offer(parent, parent_chance, axis, rank + 1)
         return draft
@@ -121,10 +121,11 @@ class Drafter:
 
     def _start_over(self, axes: int) -> None:
         bins = self._tokens.bins
-        self._previous = np.zeros(axes, dtype=int)
         self._followed = np.zeros((axes, bins, bins), dtype=np.float32)
         self._recent = np.zeros((axes, bins))
         self._ranked = []
+        # Last, since its length tells other threads that the rest is ready.
+        self._previous = np.zeros(axes, dtype=int)
 
     def _rank(self, axis: int, count: int) -> list[tuple[int, float]]:
         """The `count` likeliest tokens for `axis` with their probabilities, the likeliest first."""
