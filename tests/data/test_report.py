@@ -154,7 +154,7 @@ def test_a_stop_at_the_deadline_shows_its_cause(tmp_path, guard, fresh):
     late = Guard(DeadlineScorer([guard.scorer], steps=10, level=1000), 1000)
     stopped = play(late, fresh[0], left_alone=False)
     (episode,) = shown(evaluate(Dataset([stopped]), late), tmp_path / "report.html")
-    levels = base64.b64decode(episode["evidence"]["overtime"]["levels"])
+    levels = base64.b64decode(episode["evidence"]["deadline"]["levels"])
     assert (len(stopped), len(levels), levels.index(max(levels))) == (10, 11, 10)
 
 

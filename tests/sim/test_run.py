@@ -119,7 +119,7 @@ def test_a_crash_is_no_failure_and_is_played_again(cli, monkeypatch, owner, meth
 def test_a_fault_of_the_model_is_recorded_with_no_guard(cli, monkeypatch):
     monkeypatch.setattr(ActionTokens, "fault", lambda tokens, ids: "a stray token")
     assert cli(*ONE, "--max-steps", 3, "--json").json["outcomes"] == {"stopped": 1}
-    assert "1 episodes had a fault of the model" in read_episodes("run").notes[0]
+    assert "1 episode had a fault of the model" in read_episodes("run").notes[0]
 
 
 def test_logging_an_alarm_changes_nothing(cli, timer_guard):

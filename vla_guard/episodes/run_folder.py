@@ -193,7 +193,7 @@ def read_run(path: Path) -> Dataset:
     faulty = sum(any(alarm.kind.is_fault for alarm in episode.alarms) for episode in episodes)
     counts = {
         "crashed, which is neither a success nor a failure": crashed,
-        "had a fault of the model, at which any guard alarms whatever its false-alarm rate": faulty,
+        "had a fault of the model, which stops an episode under any guard or none": faulty,
     }
     notes = [f"{path}: {counted(count, 'episode')} {what}." for what, count in counts.items() if count]
     space = stored_space(record.space)

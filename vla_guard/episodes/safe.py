@@ -29,8 +29,8 @@ def read_safe_folder(folder: Path) -> Dataset:
             found.append((task, episode, bool(success), path))
     if not found:
         raise InputError(
-            f"{folder} has no run.json, no LeRobot meta/info.json, and no SAFE files named like "
-            "task0--ep0--succ1.csv. To read a table, name the file itself."
+            f"{folder} holds no recorded episodes: it has no run.json, no LeRobot meta/info.json, and no "
+            "SAFE files named like task0--ep0--succ1.csv. To read a table, name the file itself."
         )
     episodes = [_read_episode(path, task, success) for task, _, success, path in sorted(found)]
     notes = [f'{folder}: SAFE\'s files hold no instructions, so the tasks are named "task 0", "task 1"...']

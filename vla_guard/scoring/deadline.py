@@ -100,11 +100,11 @@ class DeadlineScorer(Scorer):
         pieces = self.inner.evidence(working)
         if len(working) > self.steps:
             scores = self.inner.score(working)
-            pieces["overtime"] = self._with_overtime(scores) - scores
+            pieces["deadline"] = self._with_overtime(scores) - scores
         return {name: piece[latest] for name, piece in pieces.items()}
 
     def evidence_meanings(self) -> dict[str, str]:
-        return self.inner.evidence_meanings() | {"overtime": "The attempt has outlasted every success."}
+        return self.inner.evidence_meanings() | {"deadline": "The attempt has outlasted every success."}
 
     def explain(self) -> Explanation:
         if self._only_late:
