@@ -17,7 +17,7 @@ for version in $oldest $newest; do
 done
 "$uv" build --quiet --python "$work/$newest" --out-dir "$work"
 # The tests run away from the checkout, so that they import the installed package.
-cp -r tests scripts configs pyproject.toml "$work"
+cp -r tests scripts configs docs pyproject.toml "$work"
 cd "$work"
 wheel=$(echo vla_guard-*.whl)
 
