@@ -32,7 +32,7 @@ class RetryMoves:
     Args:
         situation: The episode's first.
         margin: As for `Retry`.
-        empty_width: Likewise.
+        empty_width: As for `Retry`.
 
     Attributes:
         measured_at: The step of the latest measurement.

@@ -54,7 +54,7 @@ class Plan:
         assets: The folder of LIBERO's 3D assets.
         adapter: The settings of `sim.mujoco_adapter`. They default to those for the installed MuJoCo.
         workers: Simulator processes. Fitted to the machine unless given.
-        batch_size: The most actions in one forward pass. Likewise.
+        batch_size: The most actions in one forward pass. Fitted to the machine unless given.
     """
 
     checkpoint: str | None = None
