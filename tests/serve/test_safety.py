@@ -4,6 +4,7 @@ No reply that is neither the policy's nor the person's moves the arm or changes 
 policy always alarms. With retry on, a retry may move the arm too, but only where it has been.
 """
 
+import itertools
 import tempfile
 from collections import Counter
 from contextlib import ExitStack
@@ -225,6 +226,18 @@ class SupervisedArm(RuleBasedStateMachine):
 
 TestSupervisedArm = SupervisedArm.TestCase
 TestSupervisedArm.settings = settings(max_examples=40, stateful_step_count=15)
+
+
+@pytest.mark.parametrize("absolute", [False, True])
+def test_no_hold_moves_an_arm_that_is_disturbed_just_before_or_during_a_pause(absolute):
+    machine, disturbances = SupervisedArm(), ["none", "home", "jam"]
+    try:
+        machine.set_up(absolute, lateness=0, is_named=False)
+        for grip, before, during in itertools.product([OPEN, SHUT], disturbances, disturbances):
+            machine.pause_a_fresh_episode(grip, ["none", "none", before, during])
+            assert machine.is_stopped
+    finally:
+        machine.teardown()
 
 
 class RetriedArm(SupervisedArm):

@@ -54,11 +54,13 @@ class FollowerConfig(RobotConfig):
     driver: str = "so_follower"
     can_hold: bool = True
     has_wheels: bool = False
-    # The elbow stops following after this many commands.
+    # The elbow stops following after this many commands, until a person frees it.
     jams_after: int = 10**9
 
 
 class Follower(Device, Robot):
+    # Where the elbow was when it jammed, and whether the person has freed it since.
+    elbow_before_jam, is_freed = None, False
     name, config_class = "simulated_so101", FollowerConfig
     observation_features = None
 
@@ -79,7 +81,9 @@ class Follower(Device, Robot):
         log("follower", target)
         self.commands += 1
         self.joints += 0.5 * (target - self.joints)
-        if self.commands > self.config.jams_after:
+        if self.commands == self.config.jams_after:
+            Follower.elbow_before_jam = float(self.joints[2])
+        if self.commands > self.config.jams_after and not self.is_freed:
             self.joints[2] = -HOME
         return action
 
@@ -113,6 +117,10 @@ class Leader(Device, Teleoperator):
     def get_action(self):
         if not self.stiff:
             self.pose[KEYS[0]] += 0.25
+            # The guard pauses the arm again unless the person brings a jammed elbow back.
+            if Follower.is_freed:
+                self.pose[KEYS[2]] += 0.3 * (Follower.elbow_before_jam - self.pose[KEYS[2]])
+            Follower.is_freed = Follower.elbow_before_jam is not None
             log("leader", self.pose.values())
         return dict(self.pose)
 
